@@ -1,0 +1,1 @@
+"""Fast phylogenetic inference for sequences, traits and dates."""

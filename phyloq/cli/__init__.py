@@ -1,0 +1,1 @@
+"""The click commands. Importing them loads neither Numba nor SciPy."""

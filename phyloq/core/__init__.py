@@ -1,0 +1,1 @@
+"""Plain data. Importing it loads neither Numba nor SciPy."""

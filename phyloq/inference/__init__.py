@@ -1,0 +1,1 @@
+"""Optimisers, intervals and samplers. Nothing here knows any biology."""

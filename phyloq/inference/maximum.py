@@ -1,0 +1,96 @@
+"""Maximum likelihood for any model."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from phyloq.core.arrays import Floats, Values
+from phyloq.inference.lbfgs import climb
+from phyloq.models.coordinates import Coordinates
+from phyloq.models.model import Model
+from phyloq.models.parameters import Parameter
+from phyloq.models.parts import Estimate
+
+TOLERANCE = 1e-4
+MAX_RESTARTS = 10
+
+
+def maximise(
+    model: Model, start: Values | None = None, *, seed: int = 0, tolerance: float = TOLERANCE
+) -> Estimate:
+    """Climb from `start`, or without it from the defaults and from each start that the parts propose."""
+    free = {parameter.name for parameter in model.parameters if not parameter.fixed}
+
+    def climb_from(base: Values, changes: Values) -> Estimate:
+        values = base | {name: value for name, value in changes.items() if name in free}
+        return maximise_function(model.evaluate, model.parameters, values, tolerance)
+
+    best = climb_from(model.values, start or {})
+    if start is not None:
+        return best
+    rng, num_evaluations = np.random.default_rng(seed), best.num_evaluations
+    for part in model.parts:
+        if all(parameter.fixed for parameter in part.parameters):
+            continue
+        for changes in part.starts(model, partial(maximise, seed=seed, tolerance=tolerance), rng):
+            estimate = climb_from(best.values, changes)
+            num_evaluations += estimate.num_evaluations
+            best = max(best, estimate, key=lambda e: e.log_likelihood + tolerance * e.converged)
+    return replace(best, num_evaluations=num_evaluations)
+
+
+def maximise_function(
+    evaluate: Callable[[Values], tuple[float, Values]],
+    parameters: Sequence[Parameter],
+    start: Values,
+    tolerance: float = TOLERANCE,
+) -> Estimate:
+    """Climb any function of named values, such as a log-likelihood or a log-posterior."""
+    coordinates = Coordinates(parameters, start, for_optimiser=True)
+    if not coordinates.size:
+        return Estimate(start, evaluate(start)[0], True, num_evaluations=1)
+    lower, upper, information = np.empty((3, coordinates.size))
+    for parameter, transform, place in coordinates.blocks:
+        lower[place], upper[place] = transform.lower, transform.upper
+        information[place] = parameter.information
+
+    def function(x: Floats) -> tuple[float, Floats]:
+        values = coordinates.values(x)
+        value, gradients = evaluate(values)
+        return value, coordinates.pull_back(x, values, gradients) if np.isfinite(value) else np.zeros(len(x))
+
+    with np.errstate(all="ignore"):
+        best = climb(function, coordinates.vector(start), lower, upper, information, tolerance)
+        num_evaluations = best.num_evaluations
+        for _ in range(MAX_RESTARTS):
+            x = _release(coordinates, best.x, evaluate) if np.isfinite(best.value) else None
+            if x is None:
+                break
+            previous, peak = best, climb(function, x, lower, upper, information, tolerance)
+            num_evaluations += peak.num_evaluations
+            best = max(best, peak, key=lambda candidate: candidate.value)
+            if peak.value < previous.value + tolerance:
+                break
+    at_bound = tuple(
+        name
+        for parameter, transform, place in coordinates.blocks
+        for name, flagged in zip(parameter.element_names, transform.at_bound(best.x[place]), strict=False)
+        if flagged
+    )
+    return Estimate(
+        coordinates.values(best.x), float(best.value), bool(best.converged), at_bound, num_evaluations
+    )
+
+
+def _release(
+    coordinates: Coordinates, x: Floats, evaluate: Callable[[Values], tuple[float, Values]]
+) -> Floats | None:
+    """Move the coordinates that are stuck where their transform is flat, if there are any."""
+    gradients, released = evaluate(coordinates.values(x))[1], x.copy()
+    for parameter, transform, place in coordinates.blocks:
+        moved = transform.release(x[place], gradients[parameter.name])
+        if moved is not None:
+            released[place] = moved
+    return None if np.array_equal(released, x) else released

@@ -1,0 +1,1 @@
+"""Turn files into checked values, and results into files."""

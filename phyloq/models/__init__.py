@@ -1,0 +1,1 @@
+"""Parameters, transforms, priors, components and providers."""

@@ -1,0 +1,150 @@
+"""Maps from unconstrained coordinates to natural parameter values."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from phyloq.core.arrays import Bools, Floats
+
+
+class Transform(ABC):
+    """A bijection from `size` real coordinates onto a parameter's flat value."""
+
+    size: int
+    lower: float | Floats = -np.inf
+    upper: float | Floats = np.inf
+    """The optimiser keeps the coordinates between these. The sampler does not."""
+
+    @abstractmethod
+    def value(self, x: Floats) -> Floats: ...
+
+    @abstractmethod
+    def coordinates(self, value: Floats) -> Floats: ...
+
+    @abstractmethod
+    def pull_back(self, x: Floats, value: Floats, gradient: Floats) -> Floats:
+        """Turn a gradient for the value into one for the coordinates."""
+
+    def log_jacobian(self, x: Floats, value: Floats) -> tuple[float, Floats]:
+        """log |d value / dx| and its gradient. Redundant coordinates have none."""
+        raise TypeError(f"{type(self).__name__} is not a bijection")
+
+    def for_optimiser(self) -> "Transform":
+        """Coordinates that suit the optimiser better, and may be redundant."""
+        return self
+
+    def release(self, x: Floats, gradient: Floats) -> Floats | None:
+        """Coordinates to go on from, if x is stationary only because the map is flat there."""
+        return None
+
+    def at_bound(self, x: Floats) -> Bools:
+        """For each element of the value, whether it is at the edge of its range."""
+        return (x <= self.lower + 1e-6) | (x >= self.upper - 1e-6)
+
+
+class Real(Transform):
+    def __init__(self, size: int = 1, lower: float = -np.inf, upper: float = np.inf) -> None:
+        self.size, self.lower, self.upper = size, lower, upper
+
+    def value(self, x: Floats) -> Floats:
+        return x
+
+    def coordinates(self, value: Floats) -> Floats:
+        return value
+
+    def pull_back(self, x: Floats, value: Floats, gradient: Floats) -> Floats:
+        return gradient
+
+    def log_jacobian(self, x: Floats, value: Floats) -> tuple[float, Floats]:
+        return 0.0, np.zeros(self.size)
+
+
+class Positive(Transform):
+    """Logarithms. `smallest` and `largest` bound the optimiser, in natural units."""
+
+    def __init__(self, size: int = 1, smallest: float = 1e-100, largest: float = 1e100) -> None:
+        self.size, self.lower, self.upper = size, float(np.log(smallest)), float(np.log(largest))
+        self._ones = np.ones(size)
+
+    def value(self, x: Floats) -> Floats:
+        return np.exp(x)
+
+    def coordinates(self, value: Floats) -> Floats:
+        return np.log(np.maximum(value, 1e-300))
+
+    def pull_back(self, x: Floats, value: Floats, gradient: Floats) -> Floats:
+        return gradient * value
+
+    def log_jacobian(self, x: Floats, value: Floats) -> tuple[float, Floats]:
+        return float(x @ self._ones), self._ones
+
+
+class Interval(Transform):
+    """Logits of values between `low` and `high`."""
+
+    lower, upper = -18.0, 18.0
+
+    def __init__(self, size: int = 1, low: float | Floats = 0.0, high: float | Floats = 1.0) -> None:
+        self.size, self.low, self.width = size, low, high - low
+
+    def value(self, x: Floats) -> Floats:
+        return self.low + self.width * np.exp(-np.logaddexp(0, -x))
+
+    def coordinates(self, value: Floats) -> Floats:
+        share = np.clip((value - self.low) / self.width, 1e-300, 1 - 1e-16)
+        return np.log(share) - np.log1p(-share)
+
+    def pull_back(self, x: Floats, value: Floats, gradient: Floats) -> Floats:
+        return gradient * self.width / (2 * np.cosh(x / 2)) ** 2
+
+    def log_jacobian(self, x: Floats, value: Floats) -> tuple[float, Floats]:
+        return float(np.sum(np.log(self.width) - 2 * np.logaddexp(x / 2, -x / 2))), -np.tanh(x / 2)
+
+
+class Simplex(Transform):
+    """`length` shares that sum to 1, as logits with the first one's pinned at 0."""
+
+    def __init__(self, length: int) -> None:
+        self.size = length - 1
+
+    def value(self, x: Floats) -> Floats:
+        return _softmax(np.concatenate(([0.0], x)))
+
+    def coordinates(self, value: Floats) -> Floats:
+        logs = np.log(np.maximum(value, 1e-300))
+        return logs[1:] - logs[0]
+
+    def pull_back(self, x: Floats, value: Floats, gradient: Floats) -> Floats:
+        return (value * (gradient - gradient @ value))[1:]
+
+    def log_jacobian(self, x: Floats, value: Floats) -> tuple[float, Floats]:
+        return float(np.log(value).sum()), 1 - len(value) * value[1:]
+
+    def for_optimiser(self) -> Transform:
+        return _Shares(self.size + 1)
+
+
+class _Shares(Transform):
+    """A simplex with no logit pinned, so that every share is equally free."""
+
+    lower, upper = -20.0, 20.0
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+    def value(self, x: Floats) -> Floats:
+        return _softmax(x)
+
+    def coordinates(self, value: Floats) -> Floats:
+        return np.log(np.maximum(value, 1e-300))
+
+    def pull_back(self, x: Floats, value: Floats, gradient: Floats) -> Floats:
+        return value * (gradient - gradient @ value)
+
+    def at_bound(self, x: Floats) -> Bools:
+        return self.value(x) < 1e-6
+
+
+def _softmax(x: Floats) -> Floats:
+    weights = np.exp(x - x.max())
+    return weights / weights.sum()

@@ -1,0 +1,1 @@
+"""Draw a run's results as one HTML page."""

@@ -1,0 +1,1 @@
+"""Topologies: starting trees, moves and support."""

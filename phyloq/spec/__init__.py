@@ -1,0 +1,1 @@
+"""Turn model strings and YAML specs into checked settings."""

@@ -1,0 +1,1 @@
+"""Assemble and run a fit, a simulation or a batch."""
