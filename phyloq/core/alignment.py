@@ -1,6 +1,6 @@
 """Alphabets, and sequences coded in them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -21,6 +21,11 @@ class Alphabet:
     missing: str = "?-.~"
     ambiguities: Mapping[str, str] = field(default_factory=dict, compare=False)
     """Each further character and the states that it stands for."""
+
+    @classmethod
+    def of_states(cls, states: str) -> "Alphabet":
+        """Plain states, such as '01' or '012345'."""
+        return cls("binary" if len(states) == 2 else f"{len(states)}-state", states)
 
     @property
     def num_states(self) -> int:
@@ -50,6 +55,13 @@ class Alphabet:
             table[[ord(character.upper()), ord(character.lower())]] = code
         return table
 
+    @cached_property
+    def characters(self) -> NDArray[np.uint8]:
+        """A byte for each code."""
+        spelling = {allowed: character for character, allowed in self.ambiguities.items()}
+        text = self.states + "-" + "".join(spelling[allowed] for allowed in self._sets[self.num_states + 1 :])
+        return np.frombuffer(text.encode(), np.uint8)
+
 
 DNA = Alphabet(
     "DNA",
@@ -67,10 +79,16 @@ class Alignment:
     codes: NDArray[np.uint8]
     """[sequence, site], as codes of the alphabet."""
     alphabet: Alphabet
+    headers: tuple[str, ...] | None = None
+    """The whole FASTA headers, where some are longer than the names. Only matching names uses them."""
 
     @property
     def num_sites(self) -> int:
         return self.codes.shape[1]
+
+    def sequences(self) -> Iterator[tuple[str, bytes]]:
+        for name, row in zip(self.names, self.codes, strict=True):
+            yield name, self.alphabet.characters[row].tobytes()
 
     def columns(self, sites: Ints) -> "Alignment":
         return Alignment(self.names, self.codes.take(sites, axis=1), self.alphabet)

@@ -70,6 +70,18 @@ class Tree:
     def children_of(self, node: int) -> Ints:
         return self.children[self.child_start[node] : self.child_start[node + 1]]
 
+    def children_in_tip_order(self) -> list[list[int]]:
+        """Each node's children, sorted by their lowest tips: the order of the file, for a tree just read."""
+        parent = self.parent.tolist()
+        children: list[list[int]] = [[] for _ in parent]
+        for node in range(self.num_tips):
+            while (above := parent[node]) >= 0:
+                children[above].append(node)
+                if len(children[above]) > 1:
+                    break
+                node = above
+        return children
+
     def depths(self) -> Floats:
         """Each node's distance from the root."""
         parent, depths = self.parent.tolist(), self.lengths.tolist()

@@ -1,0 +1,128 @@
+"""The header and rows of a delimited file, wherever in it they start."""
+
+import csv
+import io
+from collections import Counter
+from dataclasses import dataclass
+from itertools import islice
+
+from phyloq.core.errors import InputError
+from phyloq.io.numbers import MISSING, decimal_mark, is_number
+from phyloq.io.text import PathLike, label, read_text
+
+_SAMPLE = 200
+_NAME_HEADINGS = {"", "name", "names", "taxon", "taxa", "species", "tip", "label", "id", "strain", "sample"}
+
+
+@dataclass(frozen=True)
+class Grid:
+    source: str
+    header: list[str]
+    rows: list[list[str]]
+    """As wide as the header, with padding removed and no empty row."""
+    decimal_mark: str | None
+    """What the file as a whole suggests."""
+
+
+def read_grid(path: PathLike) -> Grid:
+    text, source = read_text(path), label(path)
+    delimiter = _delimiter(text)
+    if delimiter == " ":
+        text = "\n".join(line.replace("\t", " ").strip() for line in text.split("\n"))
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    rows, lines, last_line = [], [], 0
+    try:
+        for cells in reader:
+            row = [cell.strip() for cell in cells]
+            if reader.line_num > last_line + 1 and any(
+                cell.count(delimiter) and _swallows(cell, delimiter, rows) for cell in row
+            ):
+                raise csv.Error
+            while row and not row[-1]:
+                row.pop()
+            if row:
+                rows.append(row)
+                lines.append(last_line + 1)
+            last_line = reader.line_num
+    except csv.Error:
+        raise InputError(
+            f"{source}, line {last_line + 1}: a quote is never closed, or a cell is longer than "
+            f"{csv.field_size_limit():,} characters. Correct that line."
+        ) from None
+    if max(map(len, rows), default=0) < 2 or len(rows) < 2:
+        raise InputError(
+            f"{source} is not a table. It needs a header, then rows with a name and at least one value, "
+            "separated by commas, tabs or semicolons."
+        )
+    start, header = _find_header(rows[:_SAMPLE], lines)
+    body = []
+    for line, row in zip(lines[start + 1 :], rows[start + 1 :], strict=True):
+        if len(row) > len(header) and not row[0].startswith("#"):
+            raise InputError(
+                f"{source}, line {line}: {len(row)} cells, but the header on line {lines[start]} has "
+                f"{len(header)}. Name every column, and put cells that contain {delimiter!r} in double quotes."
+            )
+        if len(row) <= len(header) and row != header:
+            body.append(row + [""] * (len(header) - len(row)))
+    mark = decimal_mark([cell for row in body[:_SAMPLE] for cell in row[1:_SAMPLE]])
+    return Grid(source, header, body, mark or ("," if delimiter == ";" else None))
+
+
+def _swallows(cell: str, delimiter: str, rows: list[list[str]]) -> bool:
+    """Whether a cell of several lines holds what should be a further row."""
+    width = len(rows[-1]) if rows else 2
+    return any(line.count(delimiter) >= max(width - 1, 1) for line in cell.split("\n")[1:])
+
+
+def _delimiter(text: str) -> str:
+    """The separator that splits the most lines. Commas also occur in numbers, so they lose a tie."""
+    lines = [line for line in islice(io.StringIO(text), _SAMPLE) if line.strip(" \t\n,;")]
+    lines = [line for line in lines if not line.startswith("# ")] or lines
+    bare = ["".join(line.rstrip().split('"')[::2]) for line in lines]
+    scores = {mark: sum(mark in line for line in bare) for mark in "\t;,"}
+    best = max(scores, key=scores.__getitem__)
+    spaced = sum(" " in line.strip() for line in bare)
+    return best if 2 * scores[best] >= spaced else " "
+
+
+def _find_header(rows: list[list[str]], lines: list[int]) -> tuple[int, list[str]]:
+    """Skip titles and comments, which are narrower than the table or stand apart above a plain header."""
+    widths = Counter(len(row) for row in rows if len(row) > 1)
+    width = max(widths, key=lambda size: (widths[size], size), default=2)
+    for index, row in enumerate(rows[:-1]):
+        below = rows[index + 1 :]
+        if len(row) >= width:
+            apart = row[0].startswith("#") or lines[index + 1] > lines[index] + 1
+            if not (apart and _is_header(below) and not _is_header([row, *below[1:]])) and not (
+                row[0].startswith("# ") and (below[0][0].startswith("#") or _is_header(below))
+            ):
+                return index, row
+        elif len(row) == width - 1 and len(below[0]) >= len(row) and _is_data(below):
+            if len(row) > 1 and row[0].lstrip("#").lower() in _NAME_HEADINGS:
+                return index, row
+            return index, ["", *row]  # R's write.table gives the column of names no heading at all.
+    return 0, rows[0]
+
+
+def _column(rows: list[list[str]], index: int) -> list[str]:
+    return [row[index] for row in rows if len(row) > index and row[index].lower() not in MISSING]
+
+
+def _is_header(rows: list[list[str]]) -> bool:
+    """Whether the first row has a usual heading for names, or a word above a column of numbers."""
+    first, *rest = rows
+    return first[0].lstrip("# ").lower() in _NAME_HEADINGS or any(
+        cell.lower() not in MISSING
+        and not is_number(cell)
+        and (below := _column(rest, index))
+        and all(map(is_number, below))
+        for index, cell in enumerate(first[1:_SAMPLE], 1)
+    )
+
+
+def _is_data(rows: list[list[str]]) -> bool:
+    """Whether the first row has a number, or a value that its column repeats."""
+    first, *rest = rows
+    return not _is_header(rows) and any(
+        is_number(cell) or cell in _column(rest, index) for index, cell in enumerate(first[1:_SAMPLE], 1)
+    )
