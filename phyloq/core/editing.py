@@ -68,7 +68,7 @@ def _keep(tree: Tree, keep: Bools, join: bool) -> Tree:
 
 
 def resolve(tree: Tree, root_degree: int = 2) -> Tree:
-    """Give every inner node two children, and the root up to `root_degree`, by adding zero-length branches."""
+    """Add zero-length branches until each node has two children, and the root up to `root_degree`."""
     tree = suppress_unary(tree)
     parent = tree.parent.tolist()
     for node in np.flatnonzero(np.diff(tree.child_start) > 2).tolist():

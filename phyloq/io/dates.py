@@ -54,8 +54,8 @@ def parse_dates(
             ) from None
     for row in np.flatnonzero(earliest >= date.today().year + 1).tolist():
         raise InputError(
-            f"{where(row)}: {show(cells[row])} is in the future. If a spreadsheet turned dates into day counts, "
-            "format them as 2014-03-31. For times before the present, set 'date_format: age'."
+            f"{where(row)}: {show(cells[row])} is in the future. If a spreadsheet turned dates into day "
+            "counts, format them as 2014-03-31. For times before the present, set 'date_format: age'."
         )
     return earliest, latest
 
@@ -76,8 +76,8 @@ def _day_comes_first(texts: dict[int, str], where: Callable[[int], str]) -> bool
         )
     if unclear and not day_first and not month_first:
         raise InputError(
-            f"{where(unclear[0])}: {show(texts[unclear[0]])} could have the day or the month first, and no other "
-            "date settles it. Write dates as 2014-03-31."
+            f"{where(unclear[0])}: {show(texts[unclear[0]])} could have the day or the month first, and no "
+            "other date settles it. Write dates as 2014-03-31."
         )
     return bool(day_first)
 

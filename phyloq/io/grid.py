@@ -30,13 +30,12 @@ def read_grid(path: PathLike) -> Grid:
     if delimiter == " ":
         text = "\n".join(line.replace("\t", " ").strip() for line in text.split("\n"))
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    rows, lines, last_line = [], [], 0
+    rows: list[list[str]] = []
+    lines, last_line = [], 0
     try:
         for cells in reader:
             row = [cell.strip() for cell in cells]
-            if reader.line_num > last_line + 1 and any(
-                cell.count(delimiter) and _swallows(cell, delimiter, rows) for cell in row
-            ):
+            if reader.line_num > last_line + 1 and any(_swallows(cell, delimiter, rows) for cell in row):
                 raise csv.Error
             while row and not row[-1]:
                 row.pop()
@@ -60,12 +59,14 @@ def read_grid(path: PathLike) -> Grid:
         if len(row) > len(header) and not row[0].startswith("#"):
             raise InputError(
                 f"{source}, line {line}: {len(row)} cells, but the header on line {lines[start]} has "
-                f"{len(header)}. Name every column, and put cells that contain {delimiter!r} in double quotes."
+                f"{len(header)}. Name every column, and put cells that contain {delimiter!r} in double "
+                "quotes."
             )
         if len(row) <= len(header) and row != header:
             body.append(row + [""] * (len(header) - len(row)))
-    mark = decimal_mark([cell for row in body[:_SAMPLE] for cell in row[1:_SAMPLE]])
-    return Grid(source, header, body, mark or ("," if delimiter == ";" else None))
+    sample = [cell for row in body[:_SAMPLE] for cell in row[1:_SAMPLE]]
+    continental = delimiter == ";" and any("," in cell and is_number(cell) for cell in sample)
+    return Grid(source, header, body, decimal_mark(sample) or ("," if continental else None))
 
 
 def _swallows(cell: str, delimiter: str, rows: list[list[str]]) -> bool:

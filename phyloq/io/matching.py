@@ -27,7 +27,7 @@ def match_inputs(
     tree_source: str = "the tree",
     alignment_source: str = "the alignment",
 ) -> Matched:
-    """Names are spelled and ordered as in the tree, or else as in the alignment. The sources name the files."""
+    """Names are spelled and ordered as in the tree, or else as in the alignment. Sources are file names."""
     if tree is not None:
         names, owner = tree.names, tree_source
     elif alignment is not None:
@@ -76,14 +76,16 @@ class _Matcher:
             if len(absent) == len(rows):
                 remedy = (
                     f"No name matches; its own are {listing(extra, limit=3)}. Use the same names in both."
+                remedy += " A table must have them in its first column." * (what == "row")
                 )
             raise InputError(
-                f"{source} has no {what} for {_count(absent, 'tip')} of {self.owner}: {listing(absent, extra)}. {remedy}"
+                f"{source} has no {what} for {_count(absent, 'tip')} of {self.owner}: "
+                f"{listing(absent, extra)}. {remedy}"
             )
         if extra and what == "sequence" and not self.prune:
             raise InputError(
-                f"{self.owner} has no tip for {_count(extra, what)} of {source}: {listing(extra)}. Add the tips, "
-                "or drop these sequences with --prune."
+                f"{self.owner} has no tip for {_count(extra, what)} of {source}: {listing(extra)}. Add the "
+                "tips, or drop these sequences with --prune."
             )
         if absent:
             self.dropped.update(tip for tip, row in enumerate(rows) if row < 0)
@@ -126,8 +128,8 @@ def _with_tip_names(table: Traits, names: Sequence[str], owner: str) -> Traits:
     """R and pandas may save row numbers in an unnamed first column, and the names in the second."""
     if table.name_heading in names and table.name_heading not in table.names:
         raise InputError(
-            f"{table.source}: the header starts with {show(table.name_heading)}, which is a tip of {owner}. Add "
-            "a first row that names the columns."
+            f"{table.source}: the header starts with {show(table.name_heading)}, which is a tip of {owner}. "
+            "Add a first row that names the columns."
         )
     if table.name_heading or len(table.columns) < 2 or not all(name.isdigit() for name in table.names):
         return table

@@ -51,16 +51,20 @@ def read_state_matrix(path: PathLike, states: Sequence[str]) -> Floats:
 
 
 def read_state_values(path: PathLike, states: Sequence[str]) -> Floats:
-    """One number for each of `states`, from a table of two columns, with or without a header."""
+    """One number for each of `states`, from a table of states and values, with or without a header."""
     grid = _read(path)
-    if len(grid.header) != 2:
+    numeric = [
+        index for index in range(1, len(grid.header)) if any(is_number(row[index]) for row in grid.rows)
+    ]
+    if len(numeric) > 1:
         raise InputError(
-            f"{grid.source} has {len(grid.header)} columns, but a value for each state needs two: the state "
-            "and its value. For a matrix, leave out 'as'."
+            f"{grid.source} has {len(numeric)} columns of numbers, but a value for each state needs one. "
+            "For a matrix, leave out 'as'."
         )
-    table = [grid.header, *grid.rows] if is_number(grid.header[1]) else grid.rows
+    column = numeric[0] if numeric else 1
+    table = [grid.header, *grid.rows] if is_number(grid.header[column]) else grid.rows
     rows = _find(states, [row[0] for row in table], grid.source, "row")
-    return _complete(grid, [table[row][1] for row in rows], lambda cell: f"row {show(states[cell])}")
+    return _complete(grid, [table[row][column] for row in rows], lambda cell: f"row {show(states[cell])}")
 
 
 def _complete(grid: Grid, cells: list[str], place: Callable[[int], str]) -> Floats:
@@ -86,7 +90,8 @@ def read_paml_matrix(path: PathLike, num_states: int = 20) -> tuple[Floats, Floa
     if len(numbers) < num_rates + num_states or not np.all((numbers >= 0) & (numbers < np.inf)):
         raise InputError(
             f"{label(path)} must start with the {num_rates} exchange rates of a lower triangle and then "
-            f"{num_states} frequencies, none negative, as in PAML's .dat files. It has {len(numbers)} numbers."
+            f"{num_states} frequencies, none negative, as in PAML's .dat files. It has {len(numbers)} "
+            "numbers."
         )
     frequencies = numbers[num_rates:]
     if abs(frequencies.sum() - 1) > 0.01 or not frequencies.all():

@@ -47,8 +47,8 @@ def parse_matrix(text: str, source: str) -> Sequences:
     for name, row in zip(names, rows, strict=True):
         if _length(row) != num_sites:
             raise InputError(
-                f"{source}: sequence {show(name)} ends at column {_length(row):,}, but nchar is {num_sites:,}. "
-                "Correct one of them, and put names that contain spaces in single quotes."
+                f"{source}: sequence {show(name)} ends at column {_length(row):,}, but nchar is "
+                f"{num_sites:,}. Correct one of them, and put names that contain spaces in single quotes."
             )
     if settings.get("ntax", "").lstrip("0") not in ("", str(len(names))):
         raise InputError(f"{source}: ntax is {settings['ntax']}, but {len(names):,} rows follow. Correct it.")

@@ -47,7 +47,7 @@ def decimal_mark(cells: Sequence[str]) -> str | None:
 def parse_numbers(cells: Sequence[str], where: Callable[[int], str], usual_mark: str | None = None) -> Floats:
     """NaN where missing. `usual_mark` is what the rest of the file suggests, and `where` names a cell."""
     mark: str | None = "."
-    if any("," in cell for cell in cells):
+    if usual_mark == "," or any("," in cell for cell in cells):
         mark = decimal_mark(cells) or (None if any("." in cell for cell in cells) else usual_mark)
     values = np.full(len(cells), np.nan)
     for row, cell in enumerate(cells):
@@ -64,8 +64,8 @@ def parse_numbers(cells: Sequence[str], where: Callable[[int], str], usual_mark:
             )
         if not readings:
             raise InputError(
-                f"{where(row)}: {show(cell)} is not a number. Correct it, or leave the cell empty if the value "
-                "is unknown."
+                f"{where(row)}: {show(cell)} is not a number. Correct it, or leave the cell empty if the "
+                "value is unknown."
             )
         values[row] = readings.pop()
         if abs(values[row]) > 1e100:

@@ -49,7 +49,7 @@ def read_partitions(path: PathLike, num_sites: int) -> list[Partition]:
 
 
 def _sites(text: str, where: str, num_sites: int, charsets: dict[str, Partition]) -> Ints:
-    pieces = []
+    pieces: list[Ints] = []
     for word in re.findall(rf"{QUOTED}|[^\s,]+", re.sub(r"(?<=[\d.])\s*+([-\\/])\s*+(?=[\d.])", r"\1", text)):
         if found := _RANGE.fullmatch(word):
             first, last = int(found[1]), num_sites if found[2] == "." else int(found[2] or found[1])

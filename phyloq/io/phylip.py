@@ -48,8 +48,8 @@ def parse_phylip(text: str, source: str) -> Sequences:
     names, rows, rest = readings[0] if len(readings) == 1 else _choose(source, readings, options)
     if rest and _is_data(rest, set("".join(rows[:20]))):
         raise InputError(
-            f"{source} goes on after the {num_rows:,} sequences of {num_sites:,} sites that its header gives. "
-            "Correct the header, or put each alignment in a file of its own."
+            f"{source} goes on after the {num_rows:,} sequences of {num_sites:,} sites that its header "
+            "gives. Correct the header, or put each alignment in a file of its own."
         )
     return from_rows(source, names, rows)
 

@@ -1,6 +1,7 @@
 """The cells of a categorical trait."""
 
 from collections.abc import Callable, Sequence
+from unicodedata import normalize
 
 import numpy as np
 
@@ -20,7 +21,8 @@ def parse_states(
     states: Sequence[str] | None,
     missing: Sequence[str] | None,
 ) -> tuple[tuple[str, ...], Bools]:
-    listed, declared = set(states or ()), set(missing or ())
+    cells = [normalize("NFC", cell) for cell in cells]
+    listed, declared = ({normalize("NFC", word) for word in words or ()} for words in (states, missing))
     first_row = {cell: row for row, cell in reversed(list(enumerate(cells)))}
     options = {
         cell: [cell] if cell in listed or cell in declared else [part.strip() for part in cell.split("|")]
@@ -38,13 +40,16 @@ def parse_states(
         if word not in unknown and not (word == "-" and "+" in words):
             example = ", such as North America," if word == "NA" else ""
             raise InputError(
-                f"{where(words[word])}: {show(word)} could be a state{example} or a missing value. Replace it "
-                f"with '?' if it is missing, or in a spec say 'missing: [\"{word}\"]' or list it under 'states'."
+                f"{where(words[word])}: {show(word)} could be a state{example} or a missing value. Replace "
+                f"it with '?' if it is missing, or in a spec say 'missing: [\"{word}\"]' or list it under "
+                "'states'."
             )
     found = {word: row for word, row in words.items() if word not in unknown}
     if states is None:
         states = _distinct_states(found, where)
-    index = {state: code for code, state in enumerate(states)}
+    if not states:
+        raise InputError(f"{where(0)}: this and every other value is missing. Choose another column.")
+    index = {normalize("NFC", state): code for code, state in enumerate(states)}
     for word, row in found.items():
         if word not in index:
             raise InputError(
@@ -70,8 +75,8 @@ def _distinct_states(found: dict[str, int], where: Callable[[int], str]) -> list
         other = spellings.setdefault(_meaning(word), word)
         if other != word:
             raise InputError(
-                f"{where(row)}: {show(word)} looks like another spelling of {show(other)}. Use one spelling, or "
-                "list both under 'states' in a spec."
+                f"{where(row)}: {show(word)} looks like another spelling of {show(other)}. Use one spelling, "
+                "or list both under 'states' in a spec."
             )
     if all(isinstance(key, float) for key in spellings):
         return [spellings[key] for key in sorted(spellings)]
@@ -82,4 +87,4 @@ def _meaning(word: str) -> str | float:
     """Binary codes such as '01' are text, but '1.0' is the number 1."""
     if word.isascii() and word.replace(".", "", 1).isdigit() and (word[0] != "0" or not word[1:2].isdigit()):
         return float(word)
-    return loose(word).casefold()
+    return loose(normalize("NFKC", word)).casefold().rstrip(".")

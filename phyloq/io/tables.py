@@ -98,7 +98,7 @@ def read_table(path: PathLike) -> Traits:
     headings = {index: heading for index, heading in enumerate(grid.header) if index and heading}
     if not names or not headings:
         raise InputError(f"{grid.source} has no named rows or columns. Put tip names first, under a header.")
-    require_distinct(names, grid.source, "row")
+    require_distinct(names, grid.source + ", first column (read as tip names)", "row")
     require_distinct(list(headings.values()), grid.source + ", first row (read as the header)", "column")
     columns = {heading: tuple(row[index] for row in rows) for index, heading in headings.items()}
     return Traits(

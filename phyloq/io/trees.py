@@ -81,7 +81,14 @@ def read_simmap(path: PathLike) -> tuple[Tree, list[list[tuple[str, float]]]]:
                 "{A,0.1:B,0.2}. Write the tree with write.simmap in phytools."
             )
         histories.append(history)
-    return tree, [*histories, []]
+    # phytools writes either end of a branch first, so take the direction in which the states join up.
+    turned = [history[::-1] for history in histories]
+    return tree, [*min(histories, turned, key=lambda option: _num_breaks(tree, option)), []]
+
+
+def _num_breaks(tree: Tree, histories: list[list[tuple[str, float]]]) -> int:
+    ends = [history[-1][0] for history in histories] + [histories[-1][0][0]]
+    return sum(history[0][0] != ends[above] for history, above in zip(histories, tree.parent, strict=False))
 
 
 def _history(comment: str, length: float) -> list[tuple[str, float]]:
