@@ -76,8 +76,8 @@ class _Matcher:
             if len(absent) == len(rows):
                 remedy = (
                     f"No name matches; its own are {listing(extra, limit=3)}. Use the same names in both."
-                remedy += " A table must have them in its first column." * (what == "row")
                 )
+                remedy += " A table must have them in its first column." * (what == "row")
             raise InputError(
                 f"{source} has no {what} for {_count(absent, 'tip')} of {self.owner}: "
                 f"{listing(absent, extra)}. {remedy}"
