@@ -27,6 +27,8 @@ class Parameter:
     """Whether it is fixed at a value taken from the data, and so still counts towards AIC."""
     reported: bool = True
     """False for nuisance vectors, such as branch lengths, which the results give in another form."""
+    hierarchical: bool = False
+    """Whether it sets the spread of other parameters. The sampler's search for a mode then holds it."""
 
     def configured(self, setting: Setting) -> "Parameter":
         """This parameter as the spec wants it."""

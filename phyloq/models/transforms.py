@@ -14,6 +14,8 @@ class Transform(ABC):
     lower: float | Floats = -np.inf
     upper: float | Floats = np.inf
     """The optimiser keeps the coordinates between these. The sampler does not."""
+    support: tuple[float | Floats, float | Floats] = (-np.inf, np.inf)
+    """The range of each element of the value."""
 
     @abstractmethod
     def value(self, x: Floats) -> Floats: ...
@@ -31,6 +33,10 @@ class Transform(ABC):
 
     def for_optimiser(self) -> "Transform":
         """Coordinates that suit the optimiser better, and may be redundant."""
+        return self
+
+    def for_sampler(self) -> "Transform":
+        """A bijection under which the posterior is nearer to a Gaussian."""
         return self
 
     def release(self, x: Floats, gradient: Floats) -> Floats | None:
@@ -62,6 +68,8 @@ class Real(Transform):
 class Positive(Transform):
     """Logarithms. `smallest` and `largest` bound the optimiser, in natural units."""
 
+    support = (0.0, np.inf)
+
     def __init__(self, size: int = 1, smallest: float = 1e-100, largest: float = 1e100) -> None:
         self.size, self.lower, self.upper = size, float(np.log(smallest)), float(np.log(largest))
         self._ones = np.ones(size)
@@ -85,7 +93,7 @@ class Interval(Transform):
     lower, upper = -18.0, 18.0
 
     def __init__(self, size: int = 1, low: float | Floats = 0.0, high: float | Floats = 1.0) -> None:
-        self.size, self.low, self.width = size, low, high - low
+        self.size, self.low, self.width, self.support = size, low, high - low, (low, high)
 
     def value(self, x: Floats) -> Floats:
         return self.low + self.width * np.exp(-np.logaddexp(0, -x))
@@ -101,8 +109,62 @@ class Interval(Transform):
         return float(np.sum(np.log(self.width) - 2 * np.logaddexp(x / 2, -x / 2))), -np.tanh(x / 2)
 
 
+class HalfLine(Transform):
+    """Logarithms of the distance above `end`, or below it if `sign` is -1."""
+
+    def __init__(self, size: int, end: float | Floats, sign: float = 1.0) -> None:
+        self.size, self.end, self.sign = size, end, sign
+        self.support = (end, np.inf) if sign > 0 else (-np.inf, end)
+
+    def value(self, x: Floats) -> Floats:
+        return self.end + self.sign * np.exp(x)
+
+    def coordinates(self, value: Floats) -> Floats:
+        return np.log(np.maximum(self.sign * (value - self.end), 1e-300))
+
+    def pull_back(self, x: Floats, value: Floats, gradient: Floats) -> Floats:
+        return gradient * self.sign * np.exp(x)
+
+    def log_jacobian(self, x: Floats, value: Floats) -> tuple[float, Floats]:
+        return float(x.sum()), np.ones(self.size)
+
+
+class SoftRoots(Transform):
+    """Branch lengths t = c sinh(a softplus(x))^2, in which each has a posterior s.d. near 1.
+
+    x is 2 sqrt(sites t), except that it turns logarithmic below one substitution and above t = c.
+    """
+
+    support = (0.0, np.inf)
+    saturation = 0.25
+
+    def __init__(self, size: int, num_sites: float) -> None:
+        self.size, self.num_sites = size, num_sites
+        self.slope = 0.5 / np.sqrt(num_sites * self.saturation)
+
+    def _angle(self, x: Floats) -> Floats:
+        return self.slope * np.logaddexp(0, x)
+
+    def value(self, x: Floats) -> Floats:
+        return self.saturation * np.sinh(self._angle(x)) ** 2
+
+    def coordinates(self, value: Floats) -> Floats:
+        soft = np.arcsinh(np.sqrt(np.maximum(value, 1e-300) / self.saturation)) / self.slope
+        return soft + np.log(-np.expm1(-soft))
+
+    def pull_back(self, x: Floats, value: Floats, gradient: Floats) -> Floats:
+        return gradient * self.saturation * self.slope * np.sinh(2 * self._angle(x)) / (1 + np.exp(-x))
+
+    def log_jacobian(self, x: Floats, value: Floats) -> tuple[float, Floats]:
+        logistic, derivative = 1 / (1 + np.exp(-x)), self.pull_back(x, value, np.ones(self.size))
+        gradient = 2 * self.slope * logistic / np.tanh(2 * self._angle(x)) + 1 - logistic
+        return float(np.log(derivative).sum()), gradient
+
+
 class Simplex(Transform):
     """`length` shares that sum to 1, as logits with the first one's pinned at 0."""
+
+    support = (0.0, 1.0)
 
     def __init__(self, length: int) -> None:
         self.size = length - 1

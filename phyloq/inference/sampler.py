@@ -1,0 +1,201 @@
+"""One chain: NUTS on the coordinates, then each component's own update."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from phyloq.core.arrays import Floats, Values
+from phyloq.core.tree import Tree
+from phyloq.inference.metric import Metric, fit_metric, num_points_wanted, probe, probe_scales
+from phyloq.inference.mode import find_mode
+from phyloq.inference.nuts import Point, transition
+from phyloq.models.model import Model
+from phyloq.models.parts import Component
+from phyloq.models.posterior import Posterior
+
+DENSITIES = ("posterior", "likelihood", "prior")
+"""The first columns of a draw's numbers. They are logarithms, and include the coordinates' Jacobian."""
+NUMBERS, COORDINATES = "numbers", "coordinates"
+
+_TARGET_ACCEPTANCE = 0.7
+_POINTS_FROM_EACH_TRAJECTORY = 4
+
+Records = dict[str, np.ndarray]
+"""A row for each draw: NUMBERS, COORDINATES, and each latent array."""
+
+
+@dataclass(eq=False)
+class Chain:
+    """All that a chain's future depends on, and its counts since the last window of warm-up."""
+
+    x: Floats
+    latent: Values
+    rng: np.random.Generator
+    step_size: float
+    iteration: int = 0
+    num_gradients: int = 0
+    num_divergences: int = 0
+    acceptance_gaps: list[float] = field(default_factory=list)
+    step_sizes: list[float] = field(default_factory=list)
+
+
+class Leg(NamedTuple):
+    """A request to take a chain as far as an iteration."""
+
+    chain: Chain
+    metric: Metric
+    until: int
+    spacing: int
+    warming: bool
+
+
+class Travelled(NamedTuple):
+    chain: Chain
+    records: Records
+    points: Floats
+    """During warm-up, positions and their gradients."""
+
+
+class Start(NamedTuple):
+    chains: list[Chain]
+    metric: Metric
+    points: Floats
+
+
+class Sampler:
+    def __init__(self, model: Model, power: float = 1.0) -> None:
+        self.model, self.posterior = model, Posterior(model, power)
+        self.traced_likelihood = power > 0
+        self._base = model.values
+
+    def start(self, values: Values | None, rng: np.random.Generator, num_chains: int) -> Start:
+        """Chains scattered round a mode, with a metric from the curvature there."""
+        posterior = self.posterior
+        self._condition(self._initial_latent(posterior.start(values or {}), rng))
+        mode = find_mode(posterior, values, rng)
+        metric, points = self._curvature(mode, rng)
+        chains = []
+        for own in rng.spawn(num_chains):
+            self._condition(latent := self._initial_latent(mode, own))
+            shift, floor = metric.colour(own.standard_normal(len(mode))), posterior(mode)[0] - len(mode) - 10
+            while posterior(mode + shift)[0] < floor:
+                shift /= 2
+            chains.append(Chain(mode + shift, latent, own, (1 + len(mode)) ** -0.25))
+        return Start(chains, metric, points)
+
+    def refit(self, points: Floats, previous: Metric) -> Metric:
+        return fit_metric(points, previous) if self.posterior.size else previous
+
+    def shortfall(self, draws: Callable[[str], np.ndarray], target_ess: float) -> float:
+        """The factor by which a run must grow for anything that its numbers do not show."""
+        return 0.0
+
+    def travel(self, leg: Leg, should_pause: Callable[[], bool]) -> Travelled:
+        """Advance a chain. Where it pauses makes no difference to where it goes."""
+        chain, rows, points = leg.chain, defaultdict(list), []
+        point = self._resume(chain)
+        while chain.iteration < leg.until:
+            visited: list[tuple[Floats, Floats]] = []
+            point = self._step(chain, point, leg.metric, visited if leg.warming else None)
+            points += visited[:: -math.ceil(len(visited) / _POINTS_FROM_EACH_TRAJECTORY) or 1]
+            chain.iteration += 1
+            if chain.iteration % leg.spacing == 0:
+                for key, row in self._record(chain, point).items():
+                    rows[key].append(row)
+            if should_pause():
+                break
+        records = {key: np.array(row) for key, row in rows.items()}
+        return Travelled(chain, records, np.array(points).reshape(len(points), 2, len(chain.x)))
+
+    def values(self, draw: Records) -> Values:
+        """The parameters and latent arrays of one recorded draw."""
+        self._condition({key: row for key, row in draw.items() if key not in (NUMBERS, COORDINATES)})
+        return self.posterior.values(draw[COORDINATES])
+
+    def tree(self, draw: Records) -> Tree:
+        return self.model.fitted_tree(self.values(draw))
+
+    def names(self, chain: Chain) -> list[str]:
+        """The columns of a draw's numbers."""
+        self._resume(chain)
+        return [*DENSITIES, *self.posterior.model.summarise(self.posterior.values(chain.x))]
+
+    def _curvature(self, mode: Floats, rng: np.random.Generator) -> tuple[Metric, Floats]:
+        if not len(mode):
+            return Metric.diagonal(mode), np.empty((0, 2, 0))
+        metric = probe_scales(self.posterior, mode, rng)
+        points = probe(
+            self.posterior, mode, metric, min(2 * len(mode) + 32, num_points_wanted(len(mode))), rng
+        )
+        return self.refit(points, metric), points
+
+    def _initial_latent(self, x: Floats, rng: np.random.Generator) -> Values:
+        self._condition({})
+        values, latent = self.posterior.values(x), {}
+        branches = self.model.provider.branches(values)
+        for component in self.model.components:
+            latent |= component.initial_latent(values, component.lengths(branches), rng)
+        return latent
+
+    def _condition(self, latent: Values) -> None:
+        self.posterior.base = self._base | latent
+
+    def _resume(self, chain: Chain) -> Point:
+        self._condition(chain.latent)
+        return Point(chain.x, *self.posterior(chain.x))
+
+    def _step(self, chain: Chain, point: Point, metric: Metric, visited: list | None) -> Point:
+        posterior = self.posterior
+        if posterior.size:
+            point, report = transition(
+                chain.rng, point, posterior, metric, chain.step_size, posterior.approximate, visited
+            )
+            chain.x = point.x
+            chain.num_gradients += report.num_gradients
+            chain.num_divergences += report.divergent
+            if visited is not None:
+                _tune_step_size(chain, report.acceptance)
+        return self._resume(chain) if self._has_updates and self._update(chain) else point
+
+    @cached_property
+    def _has_updates(self) -> bool:
+        overridden = (type(component).update is not Component.update for component in self.model.components)
+        return self.posterior.power == 1 and any(overridden)
+
+    def _update(self, chain: Chain) -> bool:
+        """Run the components' own steps, and say whether they changed anything."""
+        model, values, changed = self.posterior.model, self.posterior.values(chain.x), {}
+        branches = model.provider.branches(values)
+        for component in model.components:
+            changed |= component.update(values | changed, component.lengths(branches), chain.rng)
+        chain.x = chain.x.copy()
+        for parameter, transform, place in self.posterior.coordinates.blocks:
+            if parameter.name in changed:
+                chain.x[place] = transform.coordinates(changed[parameter.name])
+        chain.latent = {key: np.array(changed.get(key, array)) for key, array in chain.latent.items()}
+        return bool(changed)
+
+    def _record(self, chain: Chain, point: Point) -> Records:
+        posterior = self.posterior
+        values, log_prior = posterior.values(chain.x), posterior.log_prior(chain.x)
+        if posterior.power == 1:
+            log_likelihood = point.log_density - log_prior
+        else:
+            log_likelihood = posterior.model.log_likelihood(values) if self.traced_likelihood else 0.0
+        numbers = [point.log_density, log_likelihood, log_prior, *posterior.model.summarise(values).values()]
+        return {NUMBERS: np.array(numbers), COORDINATES: chain.x, **chain.latent}
+
+
+def _tune_step_size(chain: Chain, acceptance: float) -> None:
+    """A Robbins-Monro step, whose gain falls each time that the acceptance crosses its target."""
+    gaps = chain.acceptance_gaps
+    gaps.append(acceptance - _TARGET_ACCEPTANCE)
+    num_crossings = sum(first * second < 0 for first, second in pairwise(gaps))
+    chain.step_size *= math.exp(gaps[-1] * 3 / (2 + num_crossings))
+    chain.step_sizes.append(chain.step_size)

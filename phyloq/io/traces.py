@@ -1,0 +1,38 @@
+"""A chain's draws, as Tracer and TreeAnnotator read them."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from phyloq.core.arrays import Floats
+from phyloq.core.tree import Tree
+from phyloq.io.newick import format_newick
+from phyloq.io.nexus import quote_word
+
+
+def trace_lines(names: Sequence[str], rows: Floats, spacing: int) -> Iterator[str]:
+    yield "\t".join(["state", *(re.sub(r"[\t\r\n]", " ", name) for name in names)]) + "\n"
+    template = "%d" + "\t%.12g" * len(names) + "\n"
+    for index, row in enumerate(rows):
+        yield (template % (index * spacing, *row.tolist())).replace("inf", "Infinity").replace("nan", "NaN")
+
+
+def tree_trace_lines(
+    names: Sequence[str], trees: Iterable[Tree], spacing: int, rooted: bool
+) -> Iterator[str]:
+    words, numbers = [quote_word(name) for name in names], [str(tip + 1) for tip in range(len(names))]
+    yield f"#NEXUS\n\nbegin taxa;\n\tdimensions ntax={len(names)};\n\ttaxlabels\n"
+    yield "".join(f"\t\t{word}\n" for word in words) + "\t\t;\nend;\n\nbegin trees;\n\ttranslate\n"
+    yield (
+        ",\n".join(f"\t\t{number} {word}" for number, word in zip(numbers, words, strict=True)) + "\n\t\t;\n"
+    )
+    parent, template, order = None, "", np.empty(0, int)
+    for index, tree in enumerate(trees):
+        if tree.parent is not parent:  # Lay a topology out once, with each node's number as its length.
+            parent, nodes = tree.parent, np.arange(tree.num_nodes)
+            text = format_newick(Tree(tree.names, parent, nodes.astype(float)), tip_names=numbers, digits=12)
+            template, order = re.sub(r":\d+", ":%.9g", text), np.array(re.findall(r":(\d+)", text), int)
+        newick = template % tuple(tree.lengths[order].tolist())
+        yield f"tree STATE_{index * spacing} = [&{'R' if rooted else 'U'}] {newick}\n"
+    yield "end;\n"
