@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phyloq.core.arrays import Floats, Ints
+from phyloq.core.errors import InputError
 
 INVALID = 255
 
@@ -24,7 +25,9 @@ class Alphabet:
 
     @classmethod
     def of_states(cls, states: str) -> "Alphabet":
-        """Plain states, such as '01' or '012345'."""
+        """Plain states, such as '01' or '012345'. Case matters only where both cases are states."""
+        if not (states.isascii() and states.isalnum() and 2 <= len(set(states)) == len(states)):
+            raise InputError(f"{states!r} is not a list of states. Give 2 to 62 distinct digits or letters.")
         return cls("binary" if len(states) == 2 else f"{len(states)}-state", states)
 
     @property
@@ -53,6 +56,7 @@ class Alphabet:
         table = np.full(256, INVALID, np.uint8)
         for character, code in codes.items():
             table[[ord(character.upper()), ord(character.lower())]] = code
+        table[list(self.states.encode())] = range(self.num_states)
         return table
 
     @cached_property

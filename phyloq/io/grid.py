@@ -11,7 +11,7 @@ from phyloq.io.numbers import MISSING, decimal_mark, is_number
 from phyloq.io.text import PathLike, label, read_text
 
 _SAMPLE = 200
-_NAME_HEADINGS = {"", "name", "names", "taxon", "taxa", "species", "tip", "label", "id", "strain", "sample"}
+_NAME_HEADINGS = {"name", "names", "taxon", "taxa", "species", "tip", "label", "id", "strain", "sample"}
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def _delimiter(text: str) -> str:
     """The separator that splits the most lines. Commas also occur in numbers, so they lose a tie."""
     lines = [line for line in islice(io.StringIO(text), _SAMPLE) if line.strip(" \t\n,;")]
     lines = [line for line in lines if not line.startswith("# ")] or lines
-    bare = ["".join(line.rstrip().split('"')[::2]) for line in lines]
+    bare = ["x".join(line.rstrip().split('"')[::2]) for line in lines]
     scores = {mark: sum(mark in line for line in bare) for mark in "\t;,"}
     best = max(scores, key=scores.__getitem__)
     spaced = sum(" " in line.strip() for line in bare)
@@ -92,17 +92,26 @@ def _find_header(rows: list[list[str]], lines: list[int]) -> tuple[int, list[str
     width = max(widths, key=lambda size: (widths[size], size), default=2)
     for index, row in enumerate(rows[:-1]):
         below = rows[index + 1 :]
+        if _is_preamble(row, below, apart=lines[index + 1] > lines[index] + 1):
+            continue
         if len(row) >= width:
-            apart = row[0].startswith("#") or lines[index + 1] > lines[index] + 1
-            if not (apart and _is_header(below) and not _is_header([row, *below[1:]])) and not (
-                row[0].startswith("# ") and (below[0][0].startswith("#") or _is_header(below))
-            ):
-                return index, row
-        elif len(row) == width - 1 and len(below[0]) >= len(row) and _is_data(below):
-            if len(row) > 1 and row[0].lstrip("#").lower() in _NAME_HEADINGS:
-                return index, row
-            return index, ["", *row]  # R's write.table gives the column of names no heading at all.
+            return index, row
+        if len(row) == width - 1 and len(below[0]) >= len(row) and _is_data(below):
+            # R's write.table gives the column of names no heading at all.
+            return index, row if len(row) > 1 and _heads_names(row) else ["", *row]
     return 0, rows[0]
+
+
+def _is_preamble(row: list[str], below: list[list[str]], apart: bool) -> bool:
+    if _heads_names(row) or not row[0]:
+        return False
+    if _heads_names(below[0]) or (row[0].startswith("# ") and below[0][0].startswith("#")):
+        return True
+    return (apart or row[0].startswith("#")) and _is_header(below)
+
+
+def _heads_names(row: list[str]) -> bool:
+    return row[0].lstrip("# ").lower() in _NAME_HEADINGS
 
 
 def _column(rows: list[list[str]], index: int) -> list[str]:
@@ -112,12 +121,16 @@ def _column(rows: list[list[str]], index: int) -> list[str]:
 def _is_header(rows: list[list[str]]) -> bool:
     """Whether the first row has a usual heading for names, or a word above a column of numbers."""
     first, *rest = rows
-    return first[0].lstrip("# ").lower() in _NAME_HEADINGS or any(
-        cell.lower() not in MISSING
-        and not is_number(cell)
-        and (below := _column(rest, index))
-        and all(map(is_number, below))
-        for index, cell in enumerate(first[1:_SAMPLE], 1)
+    return (
+        not first[0]
+        or _heads_names(first)
+        or any(
+            cell.lower() not in MISSING
+            and not is_number(cell)
+            and (below := _column(rest, index))
+            and all(map(is_number, below))
+            for index, cell in enumerate(first[1:_SAMPLE], 1)
+        )
     )
 
 

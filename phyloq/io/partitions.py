@@ -1,6 +1,7 @@
 """Partition files, in NEXUS or in RAxML's format."""
 
 import re
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from phyloq.io.names import listing, require_distinct, show
 from phyloq.io.newick import QUOTED
 from phyloq.io.text import PathLike, label, read_text
 
+_MAX_SITES = 100_000_000
 _RANGE = re.compile(r"([0-9]{1,12})(?:-([0-9]{1,12}|\.))?(?:[\\/]([1-9][0-9]{0,11}))?")
 _DATA_TYPES = {"DNA", "DNAX", "NT", "AA", "PROT", "PROTEIN", "BIN", "BINX", "MULTI", "MORPH", "AUTO", "AUTOF"}
 _MODEL = re.compile(
@@ -22,16 +24,31 @@ _MODEL = re.compile(
 _OUTSIDE_BRACES = r"(?:\{[^{}]*+\}|[^,{}])++"
 
 
-def read_partitions(path: PathLike, num_sites: int) -> list[Partition]:
-    """Partitions that hold each site exactly once."""
+def read_partitions(path: PathLike, num_sites: int | None) -> list[Partition]:
+    """Partitions that hold each site exactly once. Without `num_sites`, the last site named is the last."""
     text, source = read_text(path), label(path)
     is_nexus = nexus.is_nexus(text) or re.match(r"\s*charset\s", text, re.IGNORECASE)
-    partitions = (_from_nexus if is_nexus else _from_raxml)(text, source, num_sites)
+    return _checked((_from_nexus if is_nexus else _from_raxml)(text, source, num_sites), source, num_sites)
+
+
+def partitions_from_ranges(
+    entries: Iterable[tuple[str, str, str | None]], num_sites: int | None, source: str = "the list"
+) -> list[Partition]:
+    """The same from each partition's name, ranges such as '1-300 302', and model."""
+    partitions = [
+        Partition(name, _sites(ranges, f"partition {show(name)}", num_sites, {}), model)
+        for name, ranges, model in entries
+    ]
+    return _checked(partitions, source, num_sites)
+
+
+def _checked(partitions: list[Partition], source: str, num_sites: int | None) -> list[Partition]:
     if not partitions:
         raise InputError(
             f"{source} defines no partition. Give NEXUS charsets, or lines like 'DNA, a = 1-300'."
         )
     require_distinct([partition.name for partition in partitions], source, "partition")
+    num_sites = num_sites or max(int(partition.sites[-1]) for partition in partitions) + 1
     owner = np.full(num_sites, -1)
     for number, partition in enumerate(partitions):
         for site in partition.sites[owner[partition.sites] >= 0][:1]:
@@ -48,14 +65,17 @@ def read_partitions(path: PathLike, num_sites: int) -> list[Partition]:
     return partitions
 
 
-def _sites(text: str, where: str, num_sites: int, charsets: dict[str, Partition]) -> Ints:
+def _sites(text: str, where: str, num_sites: int | None, charsets: dict[str, Partition]) -> Ints:
     pieces: list[Ints] = []
     for word in re.findall(rf"{QUOTED}|[^\s,]+", re.sub(r"(?<=[\d.])\s*+([-\\/])\s*+(?=[\d.])", r"\1", text)):
         if found := _RANGE.fullmatch(word):
             first, last = int(found[1]), num_sites if found[2] == "." else int(found[2] or found[1])
-            if not 1 <= first <= last <= num_sites:
+            if last is None:
+                raise InputError(f"{where}: {word} needs the number of sites. Give it with --sites.")
+            limit = num_sites or _MAX_SITES
+            if not 1 <= first <= last <= limit:
                 raise InputError(
-                    f"{where}: {word} is not a range within the alignment's sites, 1-{num_sites}. Correct it."
+                    f"{where}: {word} is not a range within the alignment's sites, 1-{limit}. Correct it."
                 )
             pieces.append(np.arange(first - 1, last, int(found[3] or 1)))
         elif _name(word).lower() in charsets:
@@ -83,7 +103,7 @@ def _model(text: str) -> str | None:
     return old[1] + {"F": "+F", "X": "+FO"}[old[2]] if old else text
 
 
-def _from_raxml(text: str, source: str, num_sites: int) -> list[Partition]:
+def _from_raxml(text: str, source: str, num_sites: int | None) -> list[Partition]:
     partitions = []
     for number, line in enumerate(text.split("\n"), 1):
         line, where = line.partition("#")[0].strip().rstrip(";"), f"{source}, line {number}"
@@ -97,7 +117,7 @@ def _from_raxml(text: str, source: str, num_sites: int) -> list[Partition]:
     return partitions
 
 
-def _from_nexus(text: str, source: str, num_sites: int) -> list[Partition]:
+def _from_nexus(text: str, source: str, num_sites: int | None) -> list[Partition]:
     charsets: dict[str, Partition] = {}
     schemes: dict[str, tuple[str, str]] = {}
     chosen = None

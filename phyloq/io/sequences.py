@@ -12,7 +12,7 @@ from phyloq.core.errors import InputError
 from phyloq.io.names import require_distinct, show
 
 WHITESPACE = string.whitespace.encode()
-SYMBOLS = string.digits + string.ascii_uppercase
+SYMBOLS = string.digits + string.ascii_uppercase + string.ascii_lowercase
 _BLOCK = 1 << 18
 
 
@@ -53,7 +53,7 @@ class Sequences:
             yield start, flat[start : start + _BLOCK].tobytes()
 
     def guess_alphabet(self) -> Alphabet:
-        """DNA, protein, or a run of the symbols 0-9 and A-Z, by what most of the characters are."""
+        """DNA, protein, or a run of the symbols 0-9, A-Z and a-z, by what most of the characters are."""
         sample = bytearray()
         for _, block in self._blocks():
             sample += block.translate(None, b"?-.~*NnXx")[: _BLOCK // 8].upper()
@@ -66,7 +66,7 @@ class Sequences:
 
         if not sample or share("ACGTU") >= 0.8 or share("RY") == 1:
             return DNA
-        if share(string.digits) > 0.25:
+        if share(string.digits) > 0.1:
             return self._symbols()
         return DNA if share("ACGTU") >= 0.4 and share("EFIJLOPQZ") < 0.02 else PROTEIN
 
@@ -74,9 +74,13 @@ class Sequences:
         seen: set[int] = set()
         for _, block in self._blocks():
             seen |= set(block.translate(None, bytes(seen)))
-        present = [index for index, symbol in enumerate(SYMBOLS) if {ord(symbol), ord(symbol.lower())} & seen]
-        if present[:11] != list(range(11)):  # A letter is a state only once the digits have run out.
-            present = [index for index in present if index < 10]
+        # A letter is a state only once the digits have run out, and case matters only after the capitals.
+        if set(SYMBOLS[:36].encode()) <= seen:
+            symbols = SYMBOLS
+        else:
+            seen = set(bytes(seen).upper())
+            symbols = SYMBOLS[:36] if set(SYMBOLS[:11].encode()) <= seen else string.digits
+        present = [index for index, symbol in enumerate(symbols) if ord(symbol) in seen]
         first = present[0] if len(present) > 1 else 0
         return Alphabet.of_states(SYMBOLS[first : max(present[-1], 1) + 1])
 
