@@ -40,12 +40,13 @@ class Model:
 
     def log_likelihood(self, values: Values) -> float:
         branches = self.provider.branches(values)
-        return sum(part.log_likelihood(values, part.lengths(branches)) for part in self.components)
+        terms = (part.log_likelihood(values, part.lengths(branches)) for part in self.components)
+        return sum(terms, self.provider.log_likelihood(values, branches))
 
     def evaluate(self, values: Values) -> tuple[float, Values]:
         """The log-likelihood, and its gradient for at least the free parameters."""
         branches = self.provider.branches(values)
-        total, gradients = 0.0, {}
+        total, gradients = self.provider.log_likelihood(values, branches), {}
         for_branches = Branches(np.zeros(len(branches.durations)), np.zeros(len(branches.durations)))
         for component in self.components:
             evaluation = component.evaluate(values, component.lengths(branches))

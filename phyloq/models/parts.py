@@ -137,6 +137,10 @@ class Component(Part):
     def log_likelihood(self, values: Values, lengths: Floats) -> float:
         return self.evaluate(values, lengths).log_likelihood
 
+    def steering(self) -> Self:
+        """Itself, or a copy whose gradient is approximate and may only steer the sampler."""
+        return self
+
     def standard_error(self, values: Values, lengths: Floats) -> float:
         """Of a log-likelihood that is estimated from draws, which the optimiser holds fixed."""
         return 0.0
@@ -162,3 +166,7 @@ class Provider(Part):
     @abstractmethod
     def pull_back(self, values: Values, branches: Branches, gradient: Branches) -> Values:
         """Turn gradients for the branches into gradients for its parameters."""
+
+    def log_likelihood(self, values: Values, branches: Branches) -> float:
+        """Its own share of the log-likelihood, whose gradient `pull_back` includes."""
+        return 0.0

@@ -1,0 +1,247 @@
+"""Felsenstein's pruning and its adjoint, on the graph of distinct subtree patterns.
+
+The kernel knows no model: it takes a transition matrix for each branch and rate class, and returns the
+log-likelihood's gradient for each. Classes are taken in planes of as many as a row has lanes.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from phyloq.core.arrays import Floats, Ints
+from phyloq.kernels.elementary import LOG_2, split_log
+from phyloq.kernels.jit import kernel, subroutine
+from phyloq.kernels.products import (
+    Layout,
+    add_outer,
+    hold,
+    put_back,
+    scaled_bits,
+    small_classes,
+    transform_row,
+)
+from phyloq.kernels.repeats import Plan
+from phyloq.kernels.simd import (
+    fold_sum,
+    full,
+    largest,
+    load,
+    power_of_two,
+    shape,
+    shifted,
+    store,
+    tile,
+    total,
+    unchecked,
+    where_nonzero,
+)
+
+_EIGHT = shape(1, 8)
+
+
+class Block(NamedTuple):
+    """Some columns, numbered by `repeats.number_rows`."""
+
+    start: Ints
+    pairs: Ints
+    weights: Floats
+    constant: Ints
+    """For each column, which set of states it could be constant in."""
+    log_likelihoods: Floats
+    """Written for each column. It has 8 spare entries."""
+
+
+class Process(NamedTuple):
+    """What the model supplies. As a gradient, it has no profiles and no transposes."""
+
+    matrices: Floats
+    """[plane, branch] row matrices."""
+    root: Floats
+    """The root distribution, as a row."""
+    class_weights: Floats
+    constant: Floats
+    """For each set of states, the probability of an invariant site in it."""
+    transposed: Floats
+    profiles: Floats
+    """A row for each code."""
+
+
+class Workspace(NamedTuple):
+    messages: Floats
+    """[plane, row]: the probability of the data below a branch, given the state at its top."""
+    scalings: Ints
+    adjoints: Floats
+    """[plane, slot, row]: the gradient for the messages."""
+    site_bits: Floats
+
+
+@subroutine
+def _climb(
+    layout: Layout,
+    plan: Plan,
+    num_steps: int,
+    block: Block,
+    process: Process,
+    matrices: Any,
+    messages: Any,
+    scalings: Any,
+) -> None:
+    length, start = len(layout.length), block.start
+    for step in range(num_steps):
+        left, branch = plan.left[step], plan.branch[step]
+        matrix = hold(matrices, max(branch, 0) * length * len(layout.states), layout)
+        if left < 0:
+            for row in range(start[step], start[step + 1]):
+                x = load(process.profiles, block.pairs[row] * length, layout.row)
+                store(messages, row * length, transform_row(matrix, x, layout) if branch >= 0 else x)
+                scalings[row] = 0
+            continue
+        left_start, right_start = start[left], start[plan.right[step]]
+        for row in range(start[step], start[step + 1]):
+            pair = block.pairs[row]
+            first, second = left_start + (pair & 0xFFFF), right_start + (pair >> 16)
+            x = load(messages, first * length, layout.row) * load(messages, second * length, layout.row)
+            count, small = scalings[first] + scalings[second], small_classes(x, layout.lanes)
+            while small:
+                x *= tile(power_of_two(scaled_bits(small, layout.lanes)), layout.row[1])
+                count += small
+                small = small_classes(x, layout.lanes)
+            scalings[row] = count
+            store(messages, row * length, transform_row(matrix, x, layout) if branch >= 0 else x)
+
+
+@subroutine
+def _descend(
+    layout: Layout,
+    plan: Plan,
+    num_steps: int,
+    block: Block,
+    process: Process,
+    transposed: Any,
+    messages: Any,
+    scalings: Any,
+    adjoints: Any,
+    gradients: Any,
+) -> None:
+    length, start, zero = len(layout.length), block.start, full(messages, 0.0, layout.row)
+    slot_length = (start[num_steps] - start[num_steps - 1]) * length
+    for step in range(num_steps - 1, -1, -1):
+        left, right, branch = plan.left[step], plan.right[step], plan.branch[step]
+        place = max(branch, 0) * length * len(layout.states)
+        matrix, gradient = hold(transposed, place, layout), hold(gradients, place, layout)
+        mine = shifted(adjoints, plan.slot[step] * slot_length - start[step] * length)
+        if left >= 0:
+            for child in (left, right):
+                for row in range(start[child + 1] - start[child]):
+                    store(adjoints, plan.slot[child] * slot_length + row * length, zero)
+            left_start, to_left = start[left], shifted(adjoints, plan.slot[left] * slot_length)
+            right_start, to_right = start[right], shifted(adjoints, plan.slot[right] * slot_length)
+            for row in range(start[step], start[step + 1]):
+                pair, adjoint = block.pairs[row], load(mine, row * length, layout.row)
+                first, second = pair & 0xFFFF, pair >> 16
+                scaled = scalings[row] - scalings[left_start + first] - scalings[right_start + second]
+                if scaled:
+                    adjoint *= tile(power_of_two(scaled_bits(scaled, layout.lanes)), layout.row[1])
+                x = load(messages, (left_start + first) * length, layout.row)
+                y = load(messages, (right_start + second) * length, layout.row)
+                if branch >= 0:
+                    gradient = add_outer(gradient, adjoint, x * y, layout)
+                    adjoint = transform_row(matrix, adjoint, layout)
+                store(to_left, first * length, adjoint * y + load(to_left, first * length, layout.row))
+                store(to_right, second * length, adjoint * x + load(to_right, second * length, layout.row))
+        elif branch >= 0:
+            for row in range(start[step], start[step + 1]):
+                x = load(process.profiles, block.pairs[row] * length, layout.row)
+                gradient = add_outer(gradient, load(mine, row * length, layout.row), x, layout)
+        put_back(gradients, place, gradient)
+
+
+@kernel
+def prune(
+    layout: Layout,
+    plan: Plan,
+    block: Block,
+    process: Process,
+    workspace: Workspace,
+    gradient: Process,
+    differentiate: bool,
+) -> float:
+    """Return one block's log-likelihood and, if asked to `differentiate`, add to `gradient`."""
+    length, lanes = len(layout.length), len(layout.lanes)
+    num_steps, num_columns, num_planes = (
+        len(plan.left),
+        len(block.weights),
+        len(process.class_weights) // lanes,
+    )
+    num_rows, matrix_plane = len(block.pairs), len(process.matrices) // num_planes
+    adjoint_plane = len(workspace.adjoints) // num_planes // length * length
+    steps, data, given, work = unchecked(plan), unchecked(block), unchecked(process), unchecked(workspace)
+    out = unchecked(gradient)
+    for plane in range(num_planes):
+        messages, scalings = (
+            shifted(work.messages, plane * num_rows * length),
+            shifted(work.scalings, plane * num_rows),
+        )
+        matrices = shifted(given.matrices, plane * matrix_plane)
+        _climb(layout, steps, num_steps, data, given, matrices, messages, scalings)
+
+    root, root_gradient = load(given.root, 0, layout.row), load(out.root, 0, layout.row)
+    first_row, seeds = num_rows - num_columns, steps.slot[num_steps - 1] * num_columns * length
+    for column in range(num_columns):
+        # Bring every class to the scale of the least scaled one that is possible at all.
+        site = given.constant[data.constant[column]]
+        bits = 0.0 if site > 0 else 1e9
+        for plane in range(num_planes):
+            row = plane * num_rows + first_row + column
+            chance = fold_sum(load(work.messages, row * length, layout.row) * root, layout.lanes)
+            own = where_nonzero(chance, scaled_bits(work.scalings[row], layout.lanes), 1e9)
+            bits = min(bits, -largest(0.0 - own))
+        for seeding in range(2 if differentiate else 1):
+            share = data.weights[column] / site
+            for plane in range(num_planes):
+                row = plane * num_rows + first_row + column
+                x = load(work.messages, row * length, layout.row)
+                chance, weights = (
+                    fold_sum(x * root, layout.lanes),
+                    load(given.class_weights, plane * lanes, layout.classes),
+                )
+                scale = where_nonzero(
+                    chance, power_of_two(bits - scaled_bits(work.scalings[row], layout.lanes)), 0.0
+                )
+                if not seeding:
+                    site += total(chance * scale * weights)
+                    continue
+                seed = tile(scale * weights * share, layout.row[1])
+                store(work.adjoints, plane * adjoint_plane + seeds + column * length, root * seed)
+                root_gradient += x * seed
+                so_far = load(out.class_weights, plane * lanes, layout.classes)
+                store(out.class_weights, plane * lanes, so_far + chance * scale * share)
+            if seeding and bits == 0:
+                out.constant[data.constant[column]] += share
+        data.log_likelihoods[column], work.site_bits[column] = site, bits
+
+    for column in range(0, num_columns, 8):
+        sites = load(data.log_likelihoods, column, _EIGHT)
+        rest, power = split_log(sites)
+        logs = rest + (power - load(work.site_bits, column, _EIGHT)) * LOG_2
+        store(data.log_likelihoods, column, where_nonzero(sites, logs, -np.inf))
+    log_likelihood = 0.0
+    for column in range(num_columns):
+        log_likelihood += data.weights[column] * data.log_likelihoods[column]
+
+    if differentiate:
+        store(out.root, 0, root_gradient)
+        for plane in range(num_planes):
+            _descend(
+                layout,
+                steps,
+                num_steps,
+                data,
+                given,
+                shifted(given.transposed, plane * matrix_plane),
+                shifted(work.messages, plane * num_rows * length),
+                shifted(work.scalings, plane * num_rows),
+                shifted(work.adjoints, plane * adjoint_plane),
+                shifted(out.matrices, plane * matrix_plane),
+            )
+    return log_likelihood

@@ -1,0 +1,1 @@
+"""Substitution models and the likelihood of an alignment."""

@@ -1,0 +1,147 @@
+"""An alignment evolving down the tree, in partitions whose branch lengths are proportional."""
+
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+from typing import Any, Self
+
+import numpy as np
+
+from phyloq.core.alignment import DNA, PROTEIN
+from phyloq.core.arrays import Floats, Values
+from phyloq.core.findings import Findings
+from phyloq.core.settings import Setting
+from phyloq.core.tree import Tree
+from phyloq.models.model import Model
+from phyloq.models.parameters import Parameter
+from phyloq.models.parts import Branches, Component, Evaluation, Maximiser, Outcome, Simulated
+from phyloq.models.sequence.partition import PartitionLikelihood, Sites
+from phyloq.models.sequence.pruner import LEAST_SHARE
+from phyloq.models.sequence.substitution import FLAT
+from phyloq.models.threads import thread_map
+from phyloq.models.transforms import Simplex
+
+PARTITION_RATES = "sequence.partition_rates"
+_ONE = np.ones(1)
+
+
+class SequenceComponent(Component):
+    section = "sequence"
+    in_substitutions = True
+
+    def __init__(
+        self, sites: Sequence[Sites], tree: Tree, threads: int = 1, partition_rates: Setting | None = None
+    ) -> None:
+        self.sites, self.tree, self.threads = sites, tree, threads
+        self.partition_rates = partition_rates or Setting()
+        self.partitions = [PartitionLikelihood(each, tree) for each in sites]
+        self.parameters = [parameter for each in self.partitions for parameter in each.parameters]
+        self.depends_on_root = not all(each.model.reversible for each in sites)
+        self.num_observations = sum(len(each.columns) for each in sites)
+        self._site_shares = np.array([len(each.columns) for each in sites]) / self.num_observations
+        if len(sites) > 1:
+            changes = np.array([each.patterns.num_changes if each.patterns else 0.0 for each in sites])
+            start = changes / self._site_shares if changes.all() else np.ones(len(sites))
+            names, shares = tuple(each.name for each in sites), Simplex(len(sites))
+            rates = Parameter(PARTITION_RATES, shares, start / start.sum(), FLAT, names, 1 + changes / 3)
+            self.parameters.append(rates.configured(self.partition_rates))
+
+    def rebind(self, tree: Tree) -> Self:
+        return type(self)(self.sites, tree, self.threads, self.partition_rates)
+
+    def speeds(self, values: Values) -> Floats:
+        """The factor on each partition's branch lengths. Its mean over the sites is 1."""
+        if len(self.sites) == 1:
+            return _ONE
+        return values[PARTITION_RATES] / (values[PARTITION_RATES] @ self._site_shares)
+
+    def log_likelihood(self, values: Values, lengths: Floats) -> float:
+        return sum(each.log_likelihood for each in self.evaluate_each(values, lengths, False))
+
+    def evaluate(self, values: Values, lengths: Floats) -> Evaluation:
+        evaluations = self.evaluate_each(values, lengths, True)
+        if len(evaluations) == 1:
+            return evaluations[0]
+        gradients = {name: x for each in evaluations for name, x in each.gradients.items()}
+        speeds, by_partition = self.speeds(values), np.array([each.length_gradient for each in evaluations])
+        for_speeds = by_partition @ lengths
+        mean = values[PARTITION_RATES] @ self._site_shares
+        gradients[PARTITION_RATES] = (for_speeds - (for_speeds @ speeds) * self._site_shares) / mean
+        return Evaluation(sum(each.log_likelihood for each in evaluations), gradients, speeds @ by_partition)
+
+    def evaluate_each(self, values: Values, lengths: Floats, differentiate: bool) -> list[Evaluation]:
+        if len(self.partitions) == 1:
+            return [self.partitions[0].evaluate(values, lengths, differentiate, self.threads)]
+        work = [each.pruner.work for each in self.partitions]
+        # Threads take whole partitions, unless one would keep them waiting or all are too small to pay.
+        whole = max(work) * self.threads < sum(work) and sum(work) > len(work) * LEAST_SHARE / 4
+        outer, inner = (self.threads, 1) if whole else (1, self.threads)
+
+        def evaluate(task: tuple[PartitionLikelihood, float]) -> Evaluation:
+            return task[0].evaluate(values, lengths * task[1], differentiate, inner)
+
+        return list(thread_map(evaluate, list(zip(self.partitions, self.speeds(values), strict=True)), outer))
+
+    def starts(self, model: Model, maximise: Maximiser, rng: np.random.Generator) -> Iterator[Values]:
+        for starts in zip_longest(*(each.rates.starts() for each in self.partitions), fillvalue={}):
+            yield {name: value for start in starts for name, value in start.items()}
+
+    def summarise(self, values: Values, branches: Branches) -> dict[str, float]:
+        summary = {}
+        for each in self.partitions:
+            named = each.named(values)
+            if each.sites.model.family in ("K80", "HKY"):
+                named["kappa"] = named["exchange_rates"]["AG"] / max(named["exchange_rates"]["AC"], 1e-300)
+            for key, value in named.items():
+                name = f"{each.sites.prefix}.{key}"
+                summary |= (
+                    {f"{name}[{k}]": x for k, x in value.items()} if type(value) is dict else {name: value}
+                )
+        if len(self.sites) > 1:
+            for each, speed in zip(self.sites, self.speeds(values).tolist(), strict=True):
+                summary[f"{PARTITION_RATES}[{each.name}]"] = speed
+        return summary
+
+    def spec(self, values: Values) -> dict[str, Any]:
+        sections = []
+        for each in self.partitions:
+            model, named = each.sites.model, each.named(values)
+            if not each.substitution.has_own_frequencies:
+                del named["frequencies"]
+            sections.append({"model": str(model), **named})
+        alphabet = self.sites[0].model.alphabet
+        common = {"states": alphabet.name if alphabet in (DNA, PROTEIN) else alphabet.states}
+        if len(sections) == 1:
+            return sections[0] | common
+        partitions = [
+            {"name": each.name, "sites": format_ranges(each.columns), **section}
+            for each, section in zip(self.sites, sections, strict=True)
+        ]
+        speeds = dict(zip((each.name for each in self.sites), self.speeds(values).tolist(), strict=True))
+        return common | {"partitions": partitions, "partition_rates": speeds}
+
+    def simulate(self, values: Values, lengths: Floats, rng: np.random.Generator, history: bool) -> Simulated:
+        from phyloq.models.sequence.simulation import simulate_alignment
+
+        return simulate_alignment(self.partitions, self.speeds(values), values, lengths, rng, history)
+
+    def findings(self, outcome: Outcome) -> Findings:
+        if not outcome.ancestral:
+            return Findings()
+        from phyloq.models.sequence.ancestral import ancestral_findings
+
+        return ancestral_findings(self, outcome)
+
+
+def format_ranges(columns: np.ndarray) -> str:
+    r"""Columns as NEXUS writes them, such as `1-999\3 1002`."""
+    sites, ranges, first = (np.sort(columns) + 1).tolist(), [], 0
+    while first < len(sites):
+        last, step = first, sites[min(first + 1, len(sites) - 1)] - sites[first]
+        while last + 1 < len(sites) and sites[last + 1] - sites[last] == step:
+            last += 1
+        last = first if step > 1 and last - first < 2 else last
+        ranges.append(
+            f"{sites[first]}" + f"-{sites[last]}" * (last > first) + f"\\{step}" * (last > first and step > 1)
+        )
+        first = last + 1
+    return " ".join(ranges)

@@ -1,0 +1,152 @@
+"""An alignment's distinct columns, and their graph of subtree repeats on a tree."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import count, pairwise
+from typing import Any
+
+import numpy as np
+
+from phyloq.core.alignment import Alphabet
+from phyloq.core.arrays import Floats, Ints
+from phyloq.core.tree import Tree
+from phyloq.kernels import repeats
+from phyloq.kernels.repeats import MOST_PATTERNS, Plan
+
+BLOCK_BYTES = 64 << 20
+"""What a block's messages would take if nothing repeated."""
+
+
+@dataclass(frozen=True, eq=False)
+class Patterns:
+    alphabet: Alphabet
+    codes: Any
+    """[sequence, pattern], with similar patterns side by side."""
+    weights: Floats
+    of_site: Ints
+    """Each site's pattern."""
+    counts: Ints
+    """[code, pattern]: how many sequences have it."""
+
+    @classmethod
+    def find(cls, codes: Any, alphabet: Alphabet) -> "Patterns":
+        codes = np.ascontiguousarray(codes)
+        present = np.zeros(len(alphabet.profiles), np.uint8)
+        repeats.mark_codes(codes, present)
+        present = np.flatnonzero(present).astype(np.uint8)
+        for attempt in count():  # A second attempt takes a collision of 64-bit hashes.
+            hashes = np.zeros(codes.shape[1], np.uint64)
+            found = np.zeros((len(present), codes.shape[1]), np.int32)
+            repeats.hash_columns(codes, attempt, hashes, found, present)
+            _, first, inverse = np.unique(hashes, return_index=True, return_inverse=True)
+            counts = np.zeros((len(alphabet.profiles), len(first)), np.int32)
+            counts[present] = found[:, first]
+            states = counts[: alphabet.num_states]
+            order = np.lexsort((first, np.log2(1 + states.sum(0) - states.max(0)).round(), states.argmax(0)))
+            of_site, distinct = np.argsort(order)[inverse], np.empty((len(codes), len(first)), np.uint8)
+            if repeats.gather_columns(codes, first[order], of_site, distinct):
+                break
+        return cls(alphabet, distinct, np.bincount(of_site).astype(float), of_site, counts[:, order])
+
+    @classmethod
+    def constant(cls, num_sequences: int, alphabet: Alphabet) -> "Patterns":
+        """One constant column for each state, in order."""
+        return cls.find(np.tile(np.arange(alphabet.num_states, dtype=np.uint8), (num_sequences, 1)), alphabet)
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    @property
+    def num_sites(self) -> int:
+        return round(self.weights.sum())
+
+    @cached_property
+    def frequencies(self) -> Floats:
+        """Counted over unambiguous characters. A state that never occurs is nearly impossible."""
+        totals = self.counts[: self.alphabet.num_states] @ self.weights
+        totals = totals + 1e-10 * max(totals.sum(), 1)
+        return totals / totals.sum()
+
+    @cached_property
+    def constant_sets(self) -> tuple[Floats, Ints]:
+        """The sets of states in which a pattern could be constant, as [set, state]; and each one's set."""
+        allowed = (self.counts.T > 0) @ (self.alphabet.profiles == 0) == 0
+        keys = np.packbits(allowed, axis=1).copy()
+        keys = keys.view(f"V{keys.shape[1]}").ravel()
+        _, first, which = np.unique(keys, return_index=True, return_inverse=True)
+        return allowed[first].astype(float), which.astype(np.int32)
+
+    @cached_property
+    def constant_share(self) -> float:
+        sets, which = self.constant_sets
+        return float(sets.any(axis=1)[which] @ self.weights) / self.num_sites
+
+    @cached_property
+    def num_changes(self) -> float:
+        """A guess that needs no tree, between the fewest and the most that parsimony could count."""
+        states = self.counts[: self.alphabet.num_states]
+        fewest, most = (np.count_nonzero(states, axis=0) - 1).clip(0), states.sum(0) - states.max(0)
+        return max(float(np.sqrt(fewest * most) @ self.weights), 1.0)
+
+    def graph(self, tree: Tree) -> "Graph":
+        """The latest graph is kept, since models are often compared on one tree."""
+        latest = self.__dict__.get("_graph")
+        if latest is None or not np.array_equal(latest.parent, tree.parent):
+            latest = self.__dict__["_graph"] = Graph(self, tree)
+        return latest
+
+
+class Graph:
+    """Blocks of patterns, each with its rows numbered. Their sizes depend on the data alone."""
+
+    def __init__(self, patterns: Patterns, tree: Tree, merge: bool = True) -> None:
+        self.parent, self.plan = tree.parent, plan_steps(tree, share_slots=merge)
+        num_steps, states = len(self.plan.left), patterns.alphabet.num_states
+        width = np.clip(BLOCK_BYTES // (tree.num_tips * states * (32 if merge else 256)), 16, MOST_PATTERNS)
+        width = max(width, 128 * merge)
+        edges = np.linspace(0, len(patterns), -(-len(patterns) // width) + 1).astype(int).tolist()
+        width = int(np.diff(edges).max())
+        scratch = np.empty(repeats.TABLE_SIZE + (int(self.plan.slot.max()) + 1) * width, np.uint32)
+        pairs = np.empty(num_steps * width, np.uint32)
+        self.blocks: list[tuple[slice, Ints, Ints]] = []
+        for first, last in pairwise(edges):
+            start, missing = np.empty(num_steps + 1, np.int64), patterns.alphabet.missing_code
+            repeats.number_rows(self.plan, patterns.codes, first, last, missing, merge, scratch, start, pairs)
+            self.blocks.append((slice(first, last), start, pairs[: start[-1]].copy()))
+
+
+def plan_steps(tree: Tree, share_slots: bool) -> Plan:
+    """Order the steps depth first, the larger child first, so that few messages are awaited at once."""
+    num_tips, start, children = tree.num_tips, tree.child_start.tolist(), tree.children.tolist()
+    joins: list[tuple[int, int, int]] = [(-1, tip, tip) for tip in range(num_tips)]
+    sizes, top = [1] * num_tips, list(range(num_tips))
+    for node in range(num_tips, tree.num_nodes):
+        queue = [top[child] for child in children[start[node] : start[node + 1]]]
+        if len(queue) == 1:
+            queue.append(len(joins))
+            joins.append((-1, -1, -1))
+            sizes.append(1)
+        queue.sort(key=sizes.__getitem__)
+        last = 2 * len(queue) - 4
+        for index in range(0, last + 1, 2):
+            a, b = queue[index], queue[index + 1]
+            branch = node if index == last and node != tree.root else -1
+            queue.append(len(joins))
+            joins.append((a, b, branch) if sizes[a] >= sizes[b] else (b, a, branch))
+            sizes.append(sizes[a] + sizes[b])
+        top.append(queue[-1])
+    # Walk down from the root, as the adjoint does, with a slot for each step on the stack.
+    order, slot, stack, free = [], [0] * len(joins), [len(joins) - 1], list(range(len(joins), 0, -1))
+    while stack:
+        order.append(step := stack.pop())
+        left, right, _ = joins[step]
+        if left >= 0:
+            slot[left], slot[right] = free.pop(), free.pop()
+            stack += left, right
+        if share_slots:
+            free.append(slot[step])
+    order.reverse()
+    lefts, rights, branches = np.array(joins)[order].T
+    number, inner = np.argsort(order), lefts >= 0
+    columns = np.where(inner, number[lefts], -1), np.where(inner, number[rights], rights), branches
+    return Plan(*(np.array(column, np.int32) for column in (*columns, np.array(slot)[order])))
