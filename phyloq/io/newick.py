@@ -176,6 +176,21 @@ def format_newick(
     for node, length in enumerate(tree.lengths[:-1].tolist()):
         if length == length:
             ends[node] += f":{length:{form}}"
+    return _nest(tree, ends)
+
+
+def format_simmap(tree: Tree, histories: Sequence[Sequence[tuple[str, float]]]) -> str:
+    """SIMMAP 1.0, from each branch's states and durations, oldest first. '_' replaces punctuation."""
+    ends = [quote(name) for name in tree.names] + [")"] * (tree.num_nodes - tree.num_tips)
+    states = {state for history in histories for state, _ in history}
+    safe = {state: re.sub(r"[\s(),:;{}\[\]]", "_", state) for state in states}
+    for node, history in enumerate(histories[: tree.root]):
+        ends[node] += ":{" + ":".join(f"{safe[state]},{duration}" for state, duration in history[::-1]) + "}"
+    return _nest(tree, ends)
+
+
+def _nest(tree: Tree, ends: list[str]) -> str:
+    """Join the text that ends each node."""
     children = tree.children_in_tip_order()
     pieces: list[str] = []
     stack: list[int | str] = [";", tree.root]

@@ -7,7 +7,7 @@ from phyloq.core.errors import InputError
 from phyloq.core.rooting import looks_unrooted, midpoint_root
 from phyloq.core.splits import clades
 from phyloq.core.tree import Tree
-from phyloq.io.newick import format_newick, parse_newick
+from phyloq.io.newick import format_newick, format_simmap, parse_newick
 from phyloq.io.nexus import format_nexus
 from phyloq.io.trees import read_annotated_tree, read_simmap, read_tree, read_trees, require_lengths
 from tests.trees import AWKWARD_TREES, random_tree
@@ -130,6 +130,7 @@ def test_simmap(save, content):
     tree, histories = read_simmap(save(content))
     assert tree.lengths.tolist() == [1, 1, 2, 1, 0]
     assert histories == [[("y", 1)], [("y", 1)], [("x", 2)], [("x", 0.75), ("y", 0.25)], []]
+    assert format_simmap(tree, histories) == "((a:{y,1.0},b:{y,1.0}):{y,0.25:x,0.75},c:{x,2.0});"
     with pytest.raises(InputError, match="the branch to 'a' has no valid history"):
         read_simmap(save(CLEAN))
 
