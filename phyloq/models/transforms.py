@@ -161,6 +161,22 @@ class SoftRoots(Transform):
         return float(np.log(derivative).sum()), gradient
 
 
+class SquareRoots(Transform):
+    """t = unit x^2, which is smooth through 0, and so is no bijection."""
+
+    def __init__(self, size: int, unit: float) -> None:
+        self.size, self.unit = size, unit
+
+    def value(self, x: Floats) -> Floats:
+        return self.unit * x * x
+
+    def coordinates(self, value: Floats) -> Floats:
+        return np.sqrt(value / self.unit)
+
+    def pull_back(self, x: Floats, value: Floats, gradient: Floats) -> Floats:
+        return 2 * self.unit * x * gradient
+
+
 class Simplex(Transform):
     """`length` shares that sum to 1, as logits with the first one's pinned at 0."""
 

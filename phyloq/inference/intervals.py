@@ -1,0 +1,153 @@
+"""95% intervals for the numbers that a maximum-likelihood fit reports."""
+
+import math
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+import numpy as np
+
+from phyloq.core.arrays import Floats, Values
+from phyloq.inference.curvature import Curvature, Surface
+from phyloq.inference.lbfgs import climb
+from phyloq.models.model import Model
+
+QUANTILE = 1.959963984540054
+MAX_PROFILES_FOR_LAPLACE = 200
+_TOLERANCE = 2e-3
+
+
+class Bounds(NamedTuple):
+    lower: float | None
+    upper: float | None
+    """None where the data set no limit."""
+    identified: bool = True
+    """False if the data limit the number on neither side."""
+
+
+def intervals(
+    model: Model, values: Values, names: Collection[str], profile: bool, done: Callable[[], None] = lambda: None
+) -> dict[str, Bounds]:
+    """Laplace or profile intervals at the maximum `values`, for the named numbers that are not fixed.
+
+    A Laplace interval is symmetric in the coordinates, so it keeps within the number's range. Where the
+    likelihood is too flat for one, as at the edge of that range, the profile takes its place.
+    """
+    with np.errstate(all="ignore"):
+        surface = Surface(model, values)
+        curvature, estimates = Curvature(surface), surface.numbers(surface.peak)
+        wanted = [index for index, name in enumerate(surface.names) if name in names]
+        result, awkward = {}, []
+        for index, gradient in zip(wanted, curvature.jacobian(surface.peak, wanted), strict=True):
+            if not gradient.any() or not np.isfinite(gradient).all() or not np.isfinite(estimates[index]):
+                continue
+            if not profile and (bounds := _laplace(curvature, index, estimates[index], gradient)):
+                result[surface.names[index]] = bounds
+                done()
+            else:
+                awkward.append(index)
+        affordable = profile or len(awkward) <= MAX_PROFILES_FOR_LAPLACE
+        for index in awkward:
+            bounds = _profile(curvature, index, estimates[index]) if affordable else Bounds(None, None, False)
+            result[surface.names[index]] = bounds
+            done()
+    return result
+
+
+def _laplace(curvature: Curvature, index: int, estimate: float, gradient: Floats) -> Bounds | None:
+    surface, count = curvature.surface, len(curvature.axes)
+    loadings = curvature.axes @ gradient
+    shift = loadings @ curvature.axes
+    shift[count:] += curvature.solve(gradient[count:])
+    variance = shift @ gradient
+    if not np.sum(loadings[curvature.flat] ** 2) < 0.01 * variance:
+        return None
+    shift *= QUANTILE / math.sqrt(variance)
+    if np.abs(shift[count:] / curvature.steps[count:]).max(initial=0) > 1e5:
+        return None
+    lower, upper = (float(surface.numbers(surface.peak + sign * shift)[index]) for sign in (-1, 1))
+    return Bounds(lower, upper) if -np.inf < lower < estimate < upper < np.inf else None
+
+
+def _profile(curvature: Curvature, index: int, estimate: float) -> Bounds:
+    profile = _Profile(curvature, index)
+    ends = [profile.end(-1.0), profile.end(1.0)]
+    size = max(abs(estimate), *(abs(value) for value, closed in ends if closed), 1e-300)
+
+    def bound(value: float, closed: bool) -> float | None:
+        if closed:
+            return value
+        return 0.0 if abs(value) <= 1e-3 * size else 1.0 if abs(value - 1) < 1e-3 else None
+
+    return Bounds(bound(*ends[0]), bound(*ends[1]), ends[0][1] or ends[1][1])
+
+
+class _Station(NamedTuple):
+    z: Floats
+    root: float
+    """The square root of twice the fall in log-likelihood."""
+    number: float
+
+
+class _Profile:
+    """Follows the ridge on which the likelihood is highest for each value of one number."""
+
+    def __init__(self, curvature: Curvature, index: int) -> None:
+        self._curvature, self._surface, self._index = curvature, curvature.surface, index
+        self._top = self._surface(self._surface.peak)[0]
+
+    def end(self, sign: float) -> tuple[float, bool]:
+        """The number's furthest value on one side, and whether it is the likelihood that stops it there."""
+        origin = np.zeros(len(self._surface.peak))
+        inner = start = _Station(origin, 0.0, self._number(origin))
+        step = QUANTILE
+        for _ in range(40):
+            outer = self._settle(inner.z + sign * step * self._normal(inner.z))
+            if outer.root > QUANTILE - _TOLERANCE:
+                return self._close_in(inner, outer), True
+            gain, travelled = sign * (outer.number - inner.number), abs(outer.number - start.number)
+            if not 1e-6 * travelled < gain < np.inf and (outer.root < 1.5 or gain == 0):
+                return (outer if gain > 0 else inner).number, False
+            rise = (outer.root - inner.root) / step
+            inner, step = outer, min(2 * step, 1.2 * (QUANTILE - outer.root) / rise if rise > 0 else np.inf)
+        return inner.number, False
+
+    def _close_in(self, inner: _Station, outer: _Station) -> float:
+        for iteration in range(60):
+            share = (QUANTILE - inner.root) / (outer.root - inner.root)
+            if min(QUANTILE - inner.root, outer.root - QUANTILE) < _TOLERANCE:
+                break
+            if iteration % 3 == 2 or outer.root > 3 * QUANTILE:
+                share = 0.5
+            middle = self._settle(inner.z + share * (outer.z - inner.z))
+            inner, outer = (middle, outer) if middle.root < QUANTILE else (inner, middle)
+        return self._number(inner.z + share * (outer.z - inner.z)) if share else inner.number
+
+    def _point(self, z: Floats) -> Floats:
+        return self._curvature.point(z).clip(self._surface.lower, self._surface.upper)
+
+    def _number(self, z: Floats) -> float:
+        return float(self._surface.numbers(self._point(z))[self._index])
+
+    def _normal(self, z: Floats) -> Floats:
+        """The unit vector in which the number rises fastest."""
+        gradient = self._curvature.whiten(self._curvature.jacobian(self._point(z), [self._index])[0])
+        gradient = np.nan_to_num(gradient / np.abs(gradient).max(), posinf=0, neginf=0)
+        return gradient / max(1, np.linalg.norm(gradient))
+
+    def _settle(self, z: Floats) -> _Station:
+        """Climb across the ridge, in the plane that touches the number's contour."""
+        curvature, surface, free = self._curvature, self._surface, np.full(len(z), np.inf)
+
+        def across(z: Floats) -> tuple[float, Floats]:
+            x = self._point(z)
+            value, gradient = surface(x)
+            gradient = curvature.whiten(np.where(x == curvature.point(z), gradient, 0))
+            return value, gradient - normal * (normal @ gradient)
+
+        for _ in range(4):
+            normal = self._normal(z)
+            peak = climb(across, z, -free, free, np.ones(len(z)), 1e-4, max_iterations=100)
+            moved, z = np.linalg.norm(peak.x - z), peak.x
+            if moved < 0.1 or self._top - peak.value > 20:
+                break
+        return _Station(z, math.sqrt(2 * max(self._top - peak.value, 0)), self._number(z))
