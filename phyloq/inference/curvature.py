@@ -42,7 +42,9 @@ class Surface:
     def __call__(self, x: Floats) -> tuple[float, Floats]:
         values = self.coordinates.values(x)
         value, gradients = self.model.evaluate(values)
-        return value, self.coordinates.pull_back(x, values, gradients) if np.isfinite(value) else np.zeros(len(x))
+        return value, self.coordinates.pull_back(x, values, gradients) if np.isfinite(value) else np.zeros(
+            len(x)
+        )
 
     def numbers(self, x: Floats) -> Floats:
         return np.array([*self.model.summarise(self.coordinates.values(x)).values()], np.float64)
@@ -127,7 +129,9 @@ class Curvature:
         surface, count = self.surface, len(self.axes)
         result, differenced = np.zeros((len(wanted), len(x))), count
         if count < len(x):
-            shift = self.steps * np.random.default_rng(0).uniform(0.5, 1, len(x)) * (np.arange(len(x)) >= count)
+            shift = (
+                self.steps * np.random.default_rng(0).uniform(0.5, 1, len(x)) * (np.arange(len(x)) >= count)
+            )
             slopes, of_length = surface.slope(x, shift)[wanted], surface.length_gradient(x)
             like_length = np.isclose(slopes, of_length @ shift, rtol=1e-5, atol=0)
             result[like_length, count:] = of_length[count:]

@@ -72,7 +72,7 @@ def _r_hat(draws: Floats) -> Floats:
 
 
 def _normal_scores(draws: Floats) -> Floats:
-    """Replace each quantity's draws by the Gaussian quantiles of their ranks, ties sharing their mean rank."""
+    """Replace each quantity's draws by the Gaussian quantiles of their ranks. Ties share a mean rank."""
     flat = draws.reshape(len(draws), -1)
     order = np.argsort(flat, axis=1)
     ordered, count = np.take_along_axis(flat, order, axis=1), flat.shape[1]

@@ -13,7 +13,7 @@ import numpy as np
 from phyloq.core.arrays import Floats
 from phyloq.inference.diagnostics import Diagnostics, diagnose
 from phyloq.inference.metric import Metric, num_points_wanted
-from phyloq.inference.sampler import NUMBERS, Chain, Leg, Records, Sampler, Start, Travelled
+from phyloq.inference.sampler import LIKELIHOOD, NUMBERS, Chain, Leg, Records, Sampler, Start, Travelled
 
 R_HAT_LIMIT = 1.01
 WINDOWS = (8, 16, 32, 64, 128, 256, 512)
@@ -31,6 +31,8 @@ class Goal:
 
     ess: float | None = None
     draws: int | None = None
+    likelihood_only: bool = False
+    """Whether the log-likelihood's effective draws are all that matter."""
 
 
 @dataclass(eq=False)
@@ -109,7 +111,7 @@ class Ensemble:
             return False
         if not goal.ess or self.num_draws >= (goal.draws or math.inf):
             return True
-        shortfall = self._shortfall(sampler, goal.ess)
+        shortfall = self._shortfall(sampler, goal.ess, goal.likelihood_only)
         self.status = f"roughly {min(1, 1 / shortfall):.0%} of the way to convergence"
         if shortfall <= 1:
             return True
@@ -135,7 +137,7 @@ class Ensemble:
             pieces[:] = [{key: np.concatenate([piece[key] for piece in pieces]) for key in pieces[0]}]
         return pieces[0]
 
-    def _shortfall(self, sampler: Sampler, target_ess: float) -> float:
+    def _shortfall(self, sampler: Sampler, target_ess: float, likelihood_only: bool) -> float:
         """Roughly the factor by which the run must grow. It is at most 1 once the run has converged."""
 
         def factors(diagnostics: Diagnostics) -> Floats:
@@ -143,6 +145,8 @@ class Ensemble:
             return np.maximum(target_ess / np.maximum(diagnostics.ess, 1e-3), np.nextafter(excess, np.inf))
 
         numbers = self.draws(NUMBERS)
+        if likelihood_only:
+            return target_ess / diagnose(numbers[:, :, [LIKELIHOOD]]).ess[0]
         if self.watched and (worst := factors(diagnose(numbers[:, :, self.watched])).max()) > 1:
             return worst
         needed = factors(diagnose(numbers))

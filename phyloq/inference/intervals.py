@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phyloq.core.arrays import Floats, Values
-from phyloq.inference.curvature import Curvature, Surface
+from phyloq.inference.curvature import WIDEST, Curvature, Surface
 from phyloq.inference.lbfgs import climb
 from phyloq.models.model import Model
 
@@ -25,7 +25,11 @@ class Bounds(NamedTuple):
 
 
 def intervals(
-    model: Model, values: Values, names: Collection[str], profile: bool, done: Callable[[], None] = lambda: None
+    model: Model,
+    values: Values,
+    names: Collection[str],
+    profile: bool,
+    done: Callable[[], None] = lambda: None,
 ) -> dict[str, Bounds]:
     """Laplace or profile intervals at the maximum `values`, for the named numbers that are not fixed.
 
@@ -103,7 +107,8 @@ class _Profile:
         for _ in range(40):
             outer = self._settle(inner.z + sign * step * self._normal(inner.z))
             if outer.root > QUANTILE - _TOLERANCE:
-                return self._close_in(inner, outer), True
+                z = self._close_in(inner, outer)
+                return self._number(z), not self._blocked(z)
             gain, travelled = sign * (outer.number - inner.number), abs(outer.number - start.number)
             if not 1e-6 * travelled < gain < np.inf and (outer.root < 1.5 or gain == 0):
                 return (outer if gain > 0 else inner).number, False
@@ -111,7 +116,7 @@ class _Profile:
             inner, step = outer, min(2 * step, 1.2 * (QUANTILE - outer.root) / rise if rise > 0 else np.inf)
         return inner.number, False
 
-    def _close_in(self, inner: _Station, outer: _Station) -> float:
+    def _close_in(self, inner: _Station, outer: _Station) -> Floats:
         for iteration in range(60):
             share = (QUANTILE - inner.root) / (outer.root - inner.root)
             if min(QUANTILE - inner.root, outer.root - QUANTILE) < _TOLERANCE:
@@ -120,7 +125,14 @@ class _Profile:
                 share = 0.5
             middle = self._settle(inner.z + share * (outer.z - inner.z))
             inner, outer = (middle, outer) if middle.root < QUANTILE else (inner, middle)
-        return self._number(inner.z + share * (outer.z - inner.z)) if share else inner.number
+        return inner.z + share * (outer.z - inner.z)
+
+    def _blocked(self, z: Floats) -> bool:
+        """Whether the ridge has only fallen because it ran into a distant bound of the optimiser's."""
+        surface, x = self._surface, self._point(z)
+        distant = np.abs(x - surface.peak) > WIDEST
+        at_bound = (x < surface.lower + 0.1) | (x > surface.upper - 0.1)
+        return bool((distant & at_bound & (np.abs(surface(x)[1]) * surface.units > 0.1)).any())
 
     def _point(self, z: Floats) -> Floats:
         return self._curvature.point(z).clip(self._surface.lower, self._surface.upper)

@@ -21,6 +21,7 @@ from phyloq.models.posterior import Posterior
 
 DENSITIES = ("posterior", "likelihood", "prior")
 """The first columns of a draw's numbers. They are logarithms, and include the coordinates' Jacobian."""
+LIKELIHOOD = 1
 NUMBERS, COORDINATES = "numbers", "coordinates"
 
 _TARGET_ACCEPTANCE = 0.7
@@ -69,9 +70,14 @@ class Start(NamedTuple):
 
 
 class Sampler:
-    def __init__(self, model: Model, power: float = 1.0) -> None:
+    """Samples the prior times the likelihood to a power.
+
+    For a stepping `stone`, the likelihood is the marginal one, without latent arrays, and is always recorded.
+    """
+
+    def __init__(self, model: Model, power: float = 1.0, stone: bool = False) -> None:
         self.model, self.posterior = model, Posterior(model, power)
-        self.traced_likelihood = power > 0
+        self.stone = stone
         self._base = model.values
 
     def start(self, values: Values | None, rng: np.random.Generator, num_chains: int) -> Start:
@@ -88,6 +94,11 @@ class Sampler:
                 shift /= 2
             chains.append(Chain(mode + shift, latent, own, (1 + len(mode)) ** -0.25))
         return Start(chains, metric, points)
+
+    def adopt(self, draws: list[Values], rng: np.random.Generator) -> Start:
+        """Chains that go on from draws of a similar distribution."""
+        chains = [self._chain_at(draw, own) for draw, own in zip(draws, rng.spawn(len(draws)), strict=True)]
+        return Start(chains, *self._curvature(self._resume(chains[0]).x, rng))
 
     def refit(self, points: Floats, previous: Metric) -> Metric:
         return fit_metric(points, previous) if self.posterior.size else previous
@@ -126,6 +137,9 @@ class Sampler:
         self._resume(chain)
         return [*DENSITIES, *self.posterior.model.summarise(self.posterior.values(chain.x))]
 
+    def _chain_at(self, values: Values, rng: np.random.Generator) -> Chain:
+        return Chain(self.posterior.vector(values), {}, rng, (1 + self.posterior.size) ** -0.25)
+
     def _curvature(self, mode: Floats, rng: np.random.Generator) -> tuple[Metric, Floats]:
         if not len(mode):
             return Metric.diagonal(mode), np.empty((0, 2, 0))
@@ -139,7 +153,7 @@ class Sampler:
         self._condition({})
         values, latent = self.posterior.values(x), {}
         branches = self.model.provider.branches(values)
-        for component in self.model.components:
+        for component in () if self.stone else self.model.components:
             latent |= component.initial_latent(values, component.lengths(branches), rng)
         return latent
 
@@ -166,7 +180,7 @@ class Sampler:
     @cached_property
     def _has_updates(self) -> bool:
         overridden = (type(component).update is not Component.update for component in self.model.components)
-        return self.posterior.power == 1 and any(overridden)
+        return self.posterior.power == 1 and not self.stone and any(overridden)
 
     def _update(self, chain: Chain) -> bool:
         """Run the components' own steps, and say whether they changed anything."""
@@ -184,11 +198,13 @@ class Sampler:
     def _record(self, chain: Chain, point: Point) -> Records:
         posterior = self.posterior
         values, log_prior = posterior.values(chain.x), posterior.log_prior(chain.x)
-        if posterior.power == 1:
-            log_likelihood = point.log_density - log_prior
+        if posterior.power > 1e-4:
+            log_likelihood = (point.log_density - log_prior) / posterior.power
         else:
-            log_likelihood = posterior.model.log_likelihood(values) if self.traced_likelihood else 0.0
-        numbers = [point.log_density, log_likelihood, log_prior, *posterior.model.summarise(values).values()]
+            log_likelihood = posterior.model.log_likelihood(values) if self.stone else 0.0
+        numbers = [point.log_density, log_likelihood, log_prior]
+        if not self.stone:
+            numbers += posterior.model.summarise(values).values()
         return {NUMBERS: np.array(numbers), COORDINATES: chain.x, **chain.latent}
 
 

@@ -63,7 +63,7 @@ class Posterior:
 
     def bind(self, model: Model) -> None:
         """Go on with the same parameters and priors on another tree."""
-        steering = [getattr(c, "steering", lambda c=c: c)() for c in model.components]
+        steering = [component.steering() for component in model.components]
         self.model, self._steering = model, Model(model.provider, steering)
         self.approximate = steering != model.components and self.power > 0
         self._joint = [part for part in model.parts if type(part).log_prior is not Part.log_prior]
@@ -75,7 +75,7 @@ class Posterior:
         return self.coordinates.vector(values)
 
     def start(self, values: Values) -> Floats:
-        """Coordinates near these values. Those at or past the edge of their range give way to the defaults."""
+        """Coordinates near these values. Those at the edge of their range give way to the defaults."""
         defaults = {parameter.name: parameter.value for parameter in self.parameters}
         x, fallback = self.vector(defaults | values), self.vector(defaults)
         for _, transform, place in self.coordinates.blocks:

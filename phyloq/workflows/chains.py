@@ -8,7 +8,6 @@ import numpy as np
 
 from phyloq.inference.ensemble import Ensemble, Goal
 from phyloq.inference.sampler import Leg, Sampler, Travelled
-from phyloq.workflows.progress import Progress
 from phyloq.workflows.run import Run
 from phyloq.workflows.workers import PerProcess
 
@@ -37,11 +36,11 @@ def drive(
     goal: Goal,
     deadline: float,
     save: Callable[[], None],
-    progress: Progress,
+    report: Callable[[], None],
 ) -> bool:
     """Advance the chains to their goal, and return True; or to the monotonic time `deadline`.
 
-    `save` is called at intervals, and before a signal ends the run.
+    `save` is called at intervals, and before a signal ends the run. `report` is called every few seconds.
     """
     due = time.monotonic() + SECONDS_BETWEEN_CHECKPOINTS
     with run.deferred_stop(), np.errstate(all="ignore"):
@@ -58,7 +57,7 @@ def drive(
                 legs, run.map(partial(_travel, samplers, seconds), legs.values()), strict=True
             ):
                 ensemble.absorb(index, travelled)
-            progress.update(max(0, ensemble.num_iterations - progress.done), ensemble.status)
+            report()
             if (started := time.monotonic()) > due and not run.stopping:
                 save()
                 due = started + max(SECONDS_BETWEEN_CHECKPOINTS, (time.monotonic() - started) / _SAVING_SHARE)

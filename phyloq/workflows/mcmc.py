@@ -24,7 +24,7 @@ MAX_THINNED_DRAWS = 1000
 
 def sample(run: Run, job: Job) -> Fit:
     settings, deadline = job.spec.mcmc, time.monotonic() + job.spec.mcmc.max_seconds
-    samplers = for_each_process(partial(build_sampler, job, 0.0 if settings.prior_only else 1.0))
+    samplers = for_each_process(partial(build_sampler, job, 0.0 if settings.prior_only else 1.0, False))
     sampler, target_ess = samplers(run), settings.target_ess or TARGET_ESS
     goal = Goal(settings.target_ess if settings.draws else target_ess, settings.draws)
     if stored := run.load("chains"):
@@ -40,8 +40,11 @@ def sample(run: Run, job: Job) -> Fit:
             run.save("chains", ensemble.state())
             _write_traces(run, job, sampler, ensemble, names)
 
+    def report() -> None:
+        progress.update(ensemble.num_iterations - progress.done, ensemble.status)
+
     with run.progress("MCMC") as progress:
-        drive(run, samplers, ensemble, goal, deadline, save, progress)
+        drive(run, samplers, ensemble, goal, deadline, save, report)
     save()
     with np.errstate(all="ignore"):
         diagnostics = diagnose(ensemble.draws(NUMBERS))
@@ -52,8 +55,8 @@ def sample(run: Run, job: Job) -> Fit:
     return fit
 
 
-def build_sampler(job: Job, power: float, threads: int) -> Sampler:
-    return Sampler(job.build(threads), power)
+def build_sampler(job: Job, power: float, stone: bool, threads: int) -> Sampler:
+    return Sampler(job.build(threads), power, stone)
 
 
 def _write_traces(run: Run, job: Job, sampler: Sampler, ensemble: Ensemble, names: list[str]) -> None:
@@ -101,7 +104,7 @@ def _describe(numbers: Floats) -> dict[str, Floats]:
 
 
 def _central_values(sampler: Sampler, ensemble: Ensemble) -> Values:
-    """The medians of the coordinates; but if those fall between peaks, the best draw's, other than the tree's."""
+    """The coordinates' medians; or where those fall between peaks, the best draw on the median tree."""
     densities = ensemble.draws(NUMBERS)[:, :, 0]
     best = ensemble.draw(*map(int, np.unravel_index(densities.argmax(), densities.shape)))
     median, mixed = np.median(ensemble.draws(COORDINATES), (0, 1)), best[COORDINATES].copy()
@@ -140,8 +143,8 @@ def _problems(
         problems.append("Run again with higher limits to extend the chains.")
     if ensemble.num_divergences:
         problems.append(
-            f"{ensemble.num_divergences} trajectories diverged even with steps a thousand times shorter, so part "
-            "of the posterior may be missing. Give firmer priors, or fix the parameters that the data leave free."
+            f"{ensemble.num_divergences} trajectories diverged even with steps a thousand times shorter, "
+            "so part of the posterior may be missing. Give firmer priors, or fix what the data leave free."
         )
     return problems
 

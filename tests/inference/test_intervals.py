@@ -1,0 +1,124 @@
+import numpy as np
+import pytest
+from scipy import optimize, stats
+
+from phyloq.core.alignment import DNA, Alignment
+from phyloq.inference.curvature import Surface
+from phyloq.inference.intervals import QUANTILE, intervals
+from phyloq.inference.maximum import maximise
+from phyloq.models.parameters import Parameter
+from phyloq.models.transforms import Positive, Real, Simplex
+from tests.models.sequence.twin import random_alignment, sequence_model
+from tests.toy_models import Toy
+from tests.trees import differences, random_tree
+
+
+def fitted_intervals(model, profile):
+    values = maximise(model).values
+    return values, intervals(model, values, model.summarise(values), profile)
+
+
+def poisson(counts):
+    def likelihood(values):
+        return counts @ np.log(values["rate"]) - values["rate"].sum(), {"rate": counts / values["rate"] - 1}
+
+    labels = tuple(map(str, counts))
+    return Toy(
+        [Parameter("rate", Positive(len(counts), 1e-9), np.ones(len(counts)), None, labels)], likelihood
+    )
+
+
+def test_poisson_rates_and_one_at_its_boundary():
+    model = poisson(np.array([9, 0])).model
+    laplace, profile = fitted_intervals(model, False)[1], fitted_intervals(model, True)[1]
+    assert laplace["rate[9]"][:2] == pytest.approx(9 * np.exp(np.array([-1, 1]) * QUANTILE / 3), 1e-3)
+    for end in profile["rate[9]"][:2]:
+        assert 2 * (9 * np.log(9 / end) - 9 + end) == pytest.approx(QUANTILE**2, abs=0.01)
+    for bounds in (laplace["rate[0]"], profile["rate[0]"]):
+        assert bounds == (0, pytest.approx(QUANTILE**2 / 2, 0.01), True)
+
+
+def test_shares_are_profiled_over_the_others():
+    counts = np.array([3.0, 10, 27])
+    shares = Parameter("p", Simplex(3), np.full(3, 1 / 3), None, ("a", "b", "c"))
+    toy = Toy([shares], lambda values: (counts @ np.log(values["p"]), {"p": counts / values["p"]}))
+    for count, bounds in zip(counts, fitted_intervals(toy.model, True)[1].values(), strict=True):
+        drops = stats.binom.logpmf(count, 40, count / 40) - stats.binom.logpmf(count, 40, bounds[:2])
+        assert drops == pytest.approx(QUANTILE**2 / 2, abs=0.01)
+
+
+@pytest.mark.parametrize("unit", [1e-8, 1.0, 1e8])
+def test_units_do_not_matter(unit):
+    mean = Parameter("mean", Real(), np.array([4.5 * unit]), information=unit**-2)
+    toy = Toy(
+        [mean], lambda v: (-0.5 * (v["mean"][0] / unit - 5) ** 2, {"mean": (5 - v["mean"] / unit) / unit})
+    )
+    for profile in (False, True):
+        bounds = fitted_intervals(toy.model, profile)[1]["mean"]
+        assert np.array(bounds[:2]) / unit == pytest.approx([5 - QUANTILE, 5 + QUANTILE], 1e-3)
+
+
+@pytest.mark.parametrize("profile", [False, True])
+def test_confounded_parameters_are_named_and_their_product_is_not(profile):
+    class Product(Toy):
+        def summarise(self, values, branches):
+            return super().summarise(values, branches) | {"product": values["x"].prod()}
+
+    def likelihood(values):
+        product = values["x"].prod()
+        return 100 * np.log(product) - product, {"x": (100 - product) / values["x"]}
+
+    model = Product([Parameter("x", Positive(2), np.ones(2), None, ("a", "b"))], likelihood).model
+    found = fitted_intervals(model, profile)[1]
+    assert [bounds.identified for bounds in found.values()] == [False, False, True]
+    assert found["x[a]"].upper is None
+    assert found["product"][:2] == pytest.approx([82, 121.3], abs=0.6)
+
+
+def test_branch_lengths_are_a_nuisance_as_with_the_whole_hessian():
+    tree = random_tree(9, 1)
+    alignment = random_alignment(tree.names, 300)
+    model = sequence_model("HKY+G4", tree, alignment)
+    values, laplace = fitted_intervals(model, False)
+    surface = Surface(model, values)
+    covariance = np.linalg.inv(-differences(lambda x: surface(x)[1], surface.peak))
+    jacobian = differences(surface.numbers, surface.peak)
+    for name, error in zip(surface.names, np.sqrt(np.diag(jacobian.T @ covariance @ jacobian)), strict=True):
+        assert laplace[name].upper - laplace[name].lower == pytest.approx(2 * QUANTILE * error, 0.04)
+
+    profile = intervals(model, values, ["sequence.gamma_shape", "tree.length"], True)
+    top = model.log_likelihood(values)
+    for end in profile["sequence.gamma_shape"][:2]:
+        held = maximise(sequence_model({"model": "HKY+G4", "gamma_shape": end}, tree, alignment))
+        assert top - held.log_likelihood == pytest.approx(QUANTILE**2 / 2, abs=0.01)
+    longest = {"type": "eq", "fun": lambda x: surface.numbers(x)[-1] - profile["tree.length"].upper}
+    held = optimize.minimize(
+        lambda x: [-part for part in surface(x)], surface.peak, jac=True, constraints=longest
+    )
+    assert top + held.fun == pytest.approx(QUANTILE**2 / 2, abs=0.02)
+
+
+def simulated_alignment(model, values, rng):
+    lengths = model.provider.branches(values).substitutions
+    sequences = dict(model.components[0].simulate(values, lengths, rng, False).sequences)
+    codes = DNA.code_of[np.array([np.frombuffer(sequences[name], np.uint8) for name in model.tree.names])]
+    return Alignment(model.tree.names, codes, DNA)
+
+
+@pytest.mark.validate
+def test_intervals_cover_the_truth():
+    tree, rng = random_tree(12, 1), np.random.default_rng(0)
+    truth = sequence_model("GTR+G4", tree, random_alignment(tree.names, 1000))
+    values = truth.values | {
+        "sequence.exchange_rates": np.array([1, 4, 0.7, 1.2, 5, 1]) / 12.9,
+        "sequence.frequencies": np.array([0.3, 0.2, 0.15, 0.35]),
+        "sequence.gamma_shape": np.array([0.6]),
+    }
+    expected, covered = truth.summarise(values), np.zeros((2, 12))
+    for _ in range(200):
+        model = sequence_model("GTR+G4", tree, simulated_alignment(truth, values, rng))
+        for profile in (0, 1):
+            found = fitted_intervals(model, profile)[1]
+            covered[profile] += [found[name].lower < x < found[name].upper for name, x in expected.items()]
+    print(covered / 200)
+    assert (covered >= 182).all() and (covered <= 198).all()
