@@ -18,7 +18,7 @@ class Option(NamedTuple):
     metavar: str | None
     least: float
     affects: str
-    """What a change does to an earlier run: "fit" makes it another run, "outputs" continues it."""
+    """What a change does to an earlier run: "fit" makes it another run; "outputs" and "limits" continue it."""
 
 
 def option(
@@ -63,6 +63,23 @@ class Options:
             raise InputError(f"There is no option {name!r}. {did_you_mean(name, declared)}")
         given = {name: value for name, value in keywords.items() if value is not None}
         return cls(**{name: _convert(name, declared[name], value) for name, value in given.items()})
+
+    def command(self, name: str) -> list[str]:
+        """The command line that has these options."""
+        words = ["phyloq", name]
+        for key, declared in self.declared().items():
+            value = getattr(self, key)
+            if value == getattr(type(self), key):
+                continue
+            if key == "alignment":
+                words += value
+            elif declared.kind == "paths":
+                words += [word for path in value for word in (flag(key), path)]
+            elif declared.kind is bool:
+                words.append(flag(key))
+            else:
+                words += [flag(key), ",".join(value) if declared.kind == "names" else str(value)]
+        return words
 
 
 def _convert(name: str, declared: Option, value: Any) -> Any:
@@ -122,11 +139,11 @@ class FitOptions(Options):
     method: str | None = option(("ml", "mcmc"), "Default: ml, or mcmc for a model that has no ML form.")
     chains: int | None = option(int, "Number of MCMC chains. Default: 4.", least=1)
     target_ess: float | None = option(
-        float, "Effective sample size at which MCMC may stop. Default: 400.", least=1, affects="outputs"
+        float, "Effective sample size at which MCMC may stop. Default: 400.", least=1, affects="limits"
     )
-    draws: int | None = option(int, "Kept draws for each chain.", least=1, affects="outputs")
+    draws: int | None = option(int, "Kept draws for each chain.", least=1, affects="limits")
     max_time: str | None = option(
-        str, "Time limit for MCMC in this invocation, such as 90m or 12h.", metavar="TIME", affects="outputs"
+        str, "Time limit for MCMC in this invocation, such as 90m or 12h.", metavar="TIME", affects="limits"
     )
     intervals: str | None = option(("laplace", "profile"), "95% intervals for an ML fit.", affects="outputs")
     bootstrap: int = option(int, "Fast bootstrap replicates.", "-B", default=0, affects="outputs")

@@ -1,14 +1,13 @@
 """A bar on a terminal, and timed lines in a batch log."""
 
-import logging
 import sys
 import time
 from typing import Any, Self
 
+from phyloq.workflows.logs import log
+
 SECONDS_BEFORE_BAR = 1.0
 SECONDS_BETWEEN_LINES = 30.0
-
-log = logging.getLogger("phyloq")
 
 
 class Progress:

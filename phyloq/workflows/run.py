@@ -1,9 +1,8 @@
 """The context that every step of a run shares."""
 
-import logging
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -11,17 +10,18 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from phyloq.core.options import FitOptions
+from phyloq.core.options import FitOptions, Options
 from phyloq.workflows import stopping
+from phyloq.workflows.allotment import allotted_threads
+from phyloq.workflows.logs import log
 from phyloq.workflows.outputs import Outputs
 from phyloq.workflows.progress import Progress
-from phyloq.workflows.workers import Workers
+from phyloq.workflows.workers import Workers, open_workers
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
-log = logging.getLogger("phyloq")
-"""Goes to standard error and to the run's log file."""
+__all__ = ["Run", "log", "open_run"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +82,15 @@ class Run:
         a run with its share of the threads, whose own `map` is serial. The workers last for the whole run.
         """
         tasks = list(tasks)
-        if self.workers.count == 1 or len(tasks) == 1:
+        if self.workers.count == 1 or len(tasks) <= 1:
             return (function(self, task) for task in tasks)
         share = replace(self, threads=self.workers.threads_each(len(tasks)), workers=Workers())
         return self.workers.map(partial(function, share), tasks)
+
+
+@contextmanager
+def open_run(options: Options) -> Iterator[Run | None]:
+    """A run with its threads, workers and signal handlers, or None on an MPI rank that served as a worker."""
+    threads = options.threads or allotted_threads(options.mpi)
+    with stopping.handling_signals(), open_workers(threads, options.mpi) as workers:
+        yield None if workers is None else Run(threads=threads, workers=workers)

@@ -2,9 +2,9 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -17,6 +17,8 @@ class Interrupted(KeyboardInterrupt):
 class _State:
     received: int = 0
     deferring: bool = False
+    listeners: list[Callable[[], None]] = field(default_factory=list)
+    """Called on the first signal, to pass it on to workers."""
 
 
 state = _State()
@@ -27,10 +29,13 @@ def check() -> None:
         raise Interrupted(state.received)
 
 
-def handle(number: int, _frame: object) -> None:
-    first = not state.received
-    state.received = state.received or number
-    if first and not state.deferring:
+def receive(number: int, _frame: object = None) -> None:
+    if state.received:
+        return
+    state.received = number
+    for listener in state.listeners:
+        listener()
+    if not state.deferring:
         check()
 
 
@@ -40,21 +45,25 @@ def handling_signals() -> Iterator[None]:
         yield
         return
     previous = {number: signal.getsignal(number) for number in SIGNALS}
-    for number, handler in previous.items():
-        if handler is not signal.SIG_IGN:
-            signal.signal(number, handle)
+    previous = {
+        number: handler for number, handler in previous.items() if handler not in (signal.SIG_IGN, None)
+    }
+    for number in previous:
+        signal.signal(number, receive)
     try:
         yield
     finally:
-        state.received = 0
         for number, handler in previous.items():
             signal.signal(number, handler)
+        state.received = 0
 
 
 @contextmanager
 def deferred(deferring: bool = True) -> Iterator[None]:
     outer, state.deferring = state.deferring, deferring
     try:
+        if not deferring:
+            check()
         yield
     finally:
         state.deferring = outer

@@ -1,0 +1,200 @@
+"""Many independent fits in one command: one for each alignment, or for each discrete column."""
+
+import hashlib
+import traceback
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from phyloq.core.errors import InputError
+from phyloq.core.findings import Table
+from phyloq.core.options import FitOptions
+from phyloq.core.version import __version__
+from phyloq.io.tables import table_lines
+from phyloq.io.text import write_pieces
+from phyloq.spec.model_spec import ModelSpec
+from phyloq.workflows.allotment import allotted_memory
+from phyloq.workflows.fitting import hooks, run_job
+from phyloq.workflows.loading import BASE_MEMORY, Shared, load_job, memory_of
+from phyloq.workflows.logs import log, own_log
+from phyloq.workflows.naming import base_name, distinct_names, file_safe, is_stream, numbered_apart
+from phyloq.workflows.outputs import FORMAT, Outputs
+from phyloq.workflows.results import SUFFIXES, Result
+from phyloq.workflows.resume import Request, opened
+from phyloq.workflows.run import Run
+from phyloq.workflows.summary import format_batch
+
+OWN_SUFFIXES = ("json", "tsv", "log")
+RESERVED = ("summary", "trees")
+_HEADLINE = ("log_likelihood", "num_parameters", "aic", "bic")
+MOST_PARAMETER_COLUMNS = 200
+
+
+class Batch(list[Result]):
+    """A result for each job, with its `name`. A job that failed has only that and `error`."""
+
+    rows: list[dict[str, Any]]
+    """The content of summary.tsv."""
+    folder: str | None
+
+    def summary(self) -> str:
+        return format_batch(self.rows, self.folder)
+
+
+class Task(NamedTuple):
+    name: str
+    alignment: tuple[str, ...]
+    spec: ModelSpec
+    key: str
+    """What the job's seed is made from: its own stem or column, whatever other jobs there are."""
+
+
+def list_tasks(options: FitOptions, shared: Shared) -> list[Task]:
+    paths, specs = options.alignment, shared.specs
+    if len(specs) > 1:
+        names = numbered_apart([file_safe(spec.name) for spec in specs], RESERVED)
+        return [Task(name, (), spec, spec.name) for name, spec in zip(names, specs, strict=True)]
+    if options.concatenate or not paths:
+        name = base_name((paths or options.traits)[0])
+        return [Task(numbered_apart([name], RESERVED)[0], paths, specs[0], name)]
+    names = distinct_names(paths, RESERVED)
+    return [Task(name, (path,), specs[0], base_name(path)) for name, path in zip(names, paths, strict=True)]
+
+
+def run_batch(run: Run, shared: Shared, folder: Path | None, command: Sequence[str]) -> Batch:
+    options, tasks = run.options, list_tasks(run.options, shared)
+    if len(tasks) > 1 and any(map(is_stream, options.alignment)):
+        raise InputError("A batch reads its alignments from files, not pipes. Save them first.")
+    inputs = (*shared.digests, *options.alignment)
+    outputs = None if folder is None else Outputs(folder / "summary", inputs)
+    if outputs is not None:
+        _clear_the_way(outputs, tasks, options.redo)
+    # Alignments and columns may be added to a batch: each job checks its own against its last run.
+    common = replace(options, redo=False, columns=())
+    spec = (
+        shared.specs[0] if len(shared.specs) == 1 else replace(shared.specs[0], raw={"string": options.model})
+    )
+    with opened(Request(common, spec, shared.digests, command), outputs, OWN_SUFFIXES, rerun=True) as state:
+        run = replace(run, options=replace(state.options, columns=options.columns), seed=state.seed)
+        log.info(
+            "phyloq %s, seed %d: %d fits on %d workers", __version__, run.seed, len(tasks), run.workers.count
+        )
+        batch, workflows = Batch(), []
+        # Each task carries these, so they must not grow with the number of tasks.
+        each = replace(run, options=replace(run.options, alignment=(), quiet=True))
+        perform = partial(
+            _fit_task, replace(shared, specs=[]), folder, _shortened(command, options.alignment)
+        )
+        _prepare_workers(run, shared, tasks)
+        with run.progress("Fits", len(tasks)) as progress:
+            for result, its_workflows in each.map(perform, tasks):
+                batch.append(result)
+                workflows += its_workflows
+                if "error" in result:
+                    log.warning("%s failed: %s", result.name, result.error)
+                progress.update()
+        batch.rows, batch.folder = _rows(batch, tasks), folder and str(folder)  # type: ignore[assignment]
+        for hook in hooks(workflows, "extend_batch"):
+            hook(batch.rows)
+        if outputs is not None:
+            _write(batch, outputs, state.provenance)
+        return batch
+
+
+def _clear_the_way(outputs: Outputs, tasks: Sequence[Task], redo: bool) -> None:
+    """Under --redo, move every job's files aside before any starts, so that the new run can be resumed."""
+    folder = outputs.prefix.parent
+    trees = replace(outputs, prefix=folder / "trees")
+    trees.refuse_input("nwk")
+    if not redo:
+        if trees.path("nwk").exists() and outputs.provenance() is None:
+            raise InputError(
+                f"{trees.path('nwk')} exists, and is not from this run. Choose another --prefix."
+            )
+        return
+    is_named = folder.name not in ("", "..")
+    old = folder.with_name(f"{folder.name}.old") if is_named else folder / "phyloq.old"
+    with outputs.locked():
+        earlier = [job["name"] for job in (outputs.result() or {}).get("jobs", [])]
+        for name in dict.fromkeys([*earlier, *(task.name for task in tasks)]):
+            replace(outputs, prefix=folder / name).set_aside(old, SUFFIXES)
+        trees.set_aside(old, ["nwk"])
+        outputs.set_aside(old, OWN_SUFFIXES)
+
+
+def _shortened(command: Sequence[str], alignments: Sequence[str]) -> list[str]:
+    """The command without its alignments. Each job adds its own."""
+    paths = set(alignments)
+    return [word for word in command if word not in paths]
+
+
+def _prepare_workers(run: Run, shared: Shared, tasks: Sequence[Task]) -> None:
+    """Run no more jobs at once than memory can hold, and import what they share before they fork."""
+    if run.workers.remote or run.workers.count == 1 or len(tasks) == 1:
+        return
+    largest = max(
+        tasks, key=lambda task: sum(Path(p).stat().st_size for p in task.alignment if Path(p).exists())
+    )
+    needed = BASE_MEMORY
+    with suppress(InputError):  # The job reports it.
+        needed = memory_of(
+            load_job(replace(run.options, alignment=largest.alignment), shared, largest.spec)[0]
+        )
+    run.workers.limit(allotted_memory() // needed)
+    import_module("phyloq.inference.maximum")
+
+
+def _fit_task(
+    shared: Shared, folder: Path | None, command: Sequence[str], run: Run, task: Task
+) -> tuple[Result, list[str | None]]:
+    seed = int.from_bytes(hashlib.sha256(f"{run.seed}/{task.key!a}".encode()).digest()[:4]) >> 1
+    columns = (task.spec.name,) if task.spec.name else run.options.columns
+    options = replace(run.options, alignment=task.alignment, columns=columns, seed=seed)
+    try:
+        with own_log():
+            job, digests = load_job(options, shared, task.spec)
+            outputs = None if folder is None else Outputs(folder / task.name, tuple(digests))
+            request = Request(options, task.spec, digests, [*command, *task.alignment])
+            result = run_job(run, job, request, outputs)
+    except InputError as error:
+        return Result(name=task.name, error=str(error)), []
+    except Exception as error:  # One job's bug must not cost the others.
+        log.error("%s", traceback.format_exc())
+        return Result(name=task.name, error=f"A bug in phyloq: {error!r}"), []
+    result["name"] = task.name
+    return result, [plan.workflow for plan in job.plans.values()]
+
+
+def _rows(batch: Batch, tasks: Sequence[Task]) -> list[dict[str, Any]]:
+    rows, tree_line = [], 0
+    for result, task in zip(batch, tasks, strict=True):
+        row: dict[str, Any] = {"name": task.name, "input": ",".join(task.alignment) or task.key}
+        rows.append(row)
+        if "error" in result:
+            row |= {"status": "failed", "error": result.error}
+            continue
+        tree_line += 1
+        row |= {"status": "ok" if result.converged else "unconverged", "error": None, "tree_line": tree_line}
+        row |= {"model": "; ".join(result.model.values()), **result.data}
+        row |= {key: result[key] for key in _HEADLINE} | {"seed": result.provenance["seed"]}
+        for name, test in result.tests.items():
+            row |= {
+                f"{name}.{key}": value for key, value in test.items() if not isinstance(value, list | dict)
+            }
+        for name, entry in result.parameters.items():
+            if "[" not in name or len(result.parameters) <= MOST_PARAMETER_COLUMNS:
+                row[name] = entry["estimate"]
+    return rows
+
+
+def _write(batch: Batch, outputs: Outputs, provenance: dict[str, Any]) -> None:
+    columns = list(dict.fromkeys(key for row in batch.rows for key in row))
+    outputs.write(
+        "tsv", table_lines(Table(columns, ([row.get(key) for key in columns] for row in batch.rows)))
+    )
+    write_pieces(outputs.prefix.with_name("trees.nwk"), (f"{job.tree}\n" for job in batch if job.tree))
+    outputs.finish({"format": FORMAT, "jobs": batch.rows, "provenance": provenance})

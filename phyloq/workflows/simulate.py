@@ -1,0 +1,238 @@
+"""`phyloq simulate`: data from the same models that `fit` uses."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from phyloq.core.errors import InputError
+from phyloq.core.findings import Table
+from phyloq.core.options import SimulateOptions
+from phyloq.core.tree import Tree
+from phyloq.io.alignments import fasta_pieces
+from phyloq.io.newick import format_newick
+from phyloq.io.nexus import format_nexus
+from phyloq.io.tables import table_lines
+from phyloq.io.text import recording, replacing
+from phyloq.io.trees import read_tree, require_lengths
+from phyloq.spec.model_spec import TRAIT_SECTIONS, ModelSpec, is_spec, read_spec, specs_from_string
+from phyloq.spec.section import Inputs, Plan
+from phyloq.spec.yaml_writer import format_spec, merge_sections, plain
+from phyloq.workflows.allotment import allotted_memory
+from phyloq.workflows.logs import log
+from phyloq.workflows.naming import names_folder
+from phyloq.workflows.outputs import FORMAT, Outputs
+from phyloq.workflows.random_trees import random_tree
+from phyloq.workflows.resume import Request, opened
+from phyloq.workflows.run import Run, open_run
+from phyloq.workflows.summary import format_bytes
+
+DEFAULT_SITES = 1000
+LATEST_DATE = 2020.0
+BYTES_PER_TIP, BYTES_PER_SITE = 1000, 50
+_RANDOM_TREE_OPTIONS = (
+    "tree_model",
+    "birth_rate",
+    "death_rate",
+    "population_size",
+    "sampling_span",
+    "height",
+)
+
+
+@dataclass
+class Simulation:
+    """One simulated data set."""
+
+    seed: int
+    names: tuple[str, ...]
+    tree: str
+    """In Newick."""
+    model: dict[str, Any]
+    """The spec with the true values."""
+    sequences: dict[str, str] = field(default_factory=dict)
+    traits: dict[str, Sequence[Any]] = field(default_factory=dict)
+    """Columns, in the order of `names`."""
+    history: str | None = None
+    """The annotated tree in NEXUS, if it was asked for."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Design:
+    options: SimulateOptions
+    spec: ModelSpec
+    tree: Tree | None
+    keep: bool
+    """Whether to return the data, or only stream them."""
+
+    def plan(self, rng: np.random.Generator) -> tuple[Tree, dict[str, Plan]]:
+        own = (section.random_tree(self.spec, self.options, rng) for section in self.spec.sections.values())
+        tree = (
+            self.tree
+            or next(filter(None, own), None)
+            or random_tree(self.options, self.options.taxa or 0, rng)
+        )
+        return tree, self.spec.plan(Inputs(tree.names, [tree], simulation=self.options))
+
+
+def simulate(
+    options: SimulateOptions, command: Sequence[str] = (), stream: IO[bytes] | None = None
+) -> Simulation | list[Simulation] | None:
+    """With a stream, the data go to files or else to it, and are never all in memory. Without, they are returned."""
+    with open_run(options) as run:
+        if run is None:
+            return None
+        _check_usage(options, stream is not None)
+        with recording() as digests:
+            spec, tree = _read_model(options), None if options.tree is None else read_tree(options.tree)
+            if tree is not None:
+                require_lengths(tree, options.tree or "")
+            if "sequence" in spec.sections and options.sites is None:
+                options = replace(options, sites=DEFAULT_SITES)
+            design = _Design(options, spec, tree, keep=stream is None)
+            trial = (
+                design
+                if tree is not None
+                else replace(design, options=replace(options, taxa=min(options.taxa or 0, 100)))
+            )
+            trial.plan(np.random.default_rng(0))
+        outputs = (
+            None if options.prefix is None else Outputs(Path(options.prefix), tuple(digests), "true.json")
+        )
+        labels = [f"{number}." for number in range(1, options.replicates + 1)] if options.replicates else [""]
+        suffixes = [label + suffix for label in labels for suffix in _suffixes(design)]
+        with opened(Request(options, spec, digests, command), outputs, ["true.json", *suffixes]) as state:
+            run = replace(run, seed=state.seed, outputs=None if state.finished else outputs)
+            if state.finished and not design.keep:
+                return None
+            log.info("Simulating with seed %d.", run.seed)
+            if outputs is None and stream is not None:
+                _replicate(design, run, "", stream)
+                return None
+            results = list(run.map(partial(_replicate, design), labels))
+            if run.outputs is not None:
+                run.outputs.finish({"format": FORMAT, "provenance": state.provenance})
+                log.info(
+                    "Wrote %s.%s{%s}", options.prefix, "N." * (labels != [""]), ", ".join(_suffixes(design))
+                )
+            return results if options.replicates else results[0]
+
+
+def _check_usage(options: SimulateOptions, streaming: bool) -> None:
+    if options.model is None:
+        raise InputError("Say what to simulate with -m: a model string with its values, or a spec.")
+    if (options.tree is None) == (options.taxa is None):
+        raise InputError("Give either a tree with -t, or the size of a random one with --taxa.")
+    if options.tree and any(
+        getattr(options, name) != getattr(SimulateOptions, name) for name in _RANDOM_TREE_OPTIONS
+    ):
+        raise InputError(
+            "The options for a random tree do not apply to -t. Drop them, or give --taxa instead."
+        )
+    if streaming and options.prefix is None and (options.replicates or options.history):
+        raise InputError("--replicates and --history write several files. Add --prefix.")
+    if options.prefix is not None and names_folder(options.prefix):
+        raise InputError(f"--prefix must end in a name, as in {Path(options.prefix) / 'simulated'}.")
+    needed = BYTES_PER_TIP * (options.taxa or 0) + BYTES_PER_SITE * (options.sites or 0)
+    if needed > allotted_memory():
+        raise InputError(
+            f"This needs about {format_bytes(needed)} of memory. Ask for fewer --taxa or --sites."
+        )
+
+
+def _read_model(options: SimulateOptions) -> ModelSpec:
+    if is_spec(options.model):
+        if options.columns or options.states:
+            raise InputError("--columns and --states go with a model string. A spec names its own.")
+        spec = read_spec(options.model)
+    else:
+        # SYM names a model of either kind.
+        for_traits = options.columns or (options.states and not options.sites)
+        for_traits = for_traits or options.model.upper() in ("ER", "ARD", "BM", "OU")
+        sections = TRAIT_SECTIONS if for_traits else ["sequence"]
+        spec, *others = specs_from_string(options.model, sections, options.columns, options.states)
+        if others:
+            raise InputError("A discrete model simulates one trait at a time. Give --columns one name.")
+    if options.sites and "sequence" not in spec.sections:
+        raise InputError("--sites is the length of an alignment, and this model has no sequences. Drop it.")
+    return spec
+
+
+def _suffixes(design: _Design) -> list[str]:
+    has_table = design.spec.uses("traits") or design.options.sampling_span > 0
+    optional = {
+        "fasta": design.spec.uses("alignment"),
+        "traits.tsv": has_table,
+        "true.nex": design.options.history,
+    }
+    return [*(suffix for suffix, wanted in optional.items() if wanted), "true.nwk", "true.model.yaml"]
+
+
+def _replicate(design: _Design, run: Run, label: str, stream: IO[bytes] | None = None) -> Simulation:
+    """Draw the data set whose files start with `label`, from the seed and its number alone."""
+    options, number = design.options, int(label[:-1] or 1)
+    tree, plans = design.plan(run.rng("tree", number))
+    draws, sections = _draw(tree, plans, options, run, number)
+    folder = Path(options.prefix or "").parent
+    simulation = Simulation(run.seed, tree.names, format_newick(tree), plain(sections, folder))
+    simulation.traits = {name: column for draw in draws for name, column in draw.traits.items()}
+    if options.sampling_span and "clock" not in plans:
+        depths = tree.depths()[: tree.num_tips]
+        simulation.traits.setdefault("date", (LATEST_DATE + depths - depths.max()).tolist())
+    table = Table(["name", *simulation.traits], zip(tree.names, *simulation.traits.values(), strict=True))
+    sequences = next((draw.sequences for draw in draws if draw.sequences is not None), None)
+    if sequences is not None and design.keep:
+        drawn = dict(sequences)
+        simulation.sequences = {name: drawn[name].decode() for name in tree.names}
+        sequences = iter(drawn.items())
+    if stream is not None:
+        stream.writelines(
+            map(str.encode, table_lines(table)) if sequences is None else fasta_pieces(sequences)
+        )
+        return simulation
+    _write_sequences(run.path(f"{label}fasta") if sequences is not None else None, sequences)
+    if simulation.traits:
+        run.write(f"{label}traits.tsv", table_lines(table))
+    if options.history:
+        simulation.history = format_nexus(tree, {k: x for draw in draws for k, x in draw.annotations.items()})
+        run.write(f"{label}true.nex", [simulation.history])
+    run.write(f"{label}true.nwk", [simulation.tree, "\n"])
+    if run.outputs is not None:
+        run.write(f"{label}true.model.yaml", [format_spec(sections, folder)])
+    return simulation if design.keep else Simulation(run.seed, (), "", {})
+
+
+def _write_sequences(path: Path | None, sequences: Iterator[tuple[str, bytes]] | None) -> None:
+    if path is not None and sequences is not None:
+        with replacing(path, "wb") as stream:
+            stream.writelines(fasta_pieces(sequences))
+
+
+def _draw(
+    tree: Tree, plans: dict[str, Plan], options: SimulateOptions, run: Run, number: int
+) -> tuple[list[Any], dict[str, Any]]:
+    """Each section's draw, and the spec of the true values."""
+    from phyloq.models.parts import Branches
+
+    branches, draws, sections = Branches(tree.lengths, tree.lengths), [], {}
+    for name, plan in sorted(plans.items(), key=lambda item: not item[1].provides_lengths):
+        if plan.provides_lengths:
+            branches, draw, sections[name] = plan.simulate_branches(tree, run.rng(name, number))
+        else:
+            component = plan.build(tree, run.threads)
+            unset = [p.name for p in component.parameters if not (p.given or p.fixed) and p.transform.size]
+            if unset and not options.defaults:
+                raise InputError(
+                    f"The model gives no value for {', '.join(unset)}. Give values in a spec or in braces, or "
+                    "accept the default ones with --defaults."
+                )
+            values = {parameter.name: parameter.value for parameter in component.parameters}
+            draw = component.simulate(
+                values, component.lengths(branches), run.rng(name, number), options.history
+            )
+            sections[name] = component.spec(values)
+        draws.append(draw)
+    return draws, merge_sections(sections)

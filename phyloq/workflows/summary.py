@@ -1,0 +1,144 @@
+"""Results as text for an 80-column terminal."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from typing import Any
+
+from phyloq.workflows.job import Job
+
+WIDTH = 80
+LONGEST_VECTOR = 12
+"""Of a longer vector, only the largest elements are shown."""
+LARGEST_SHOWN = 8
+MOST_JOBS = 20
+
+
+def format_bytes(size: int) -> str:
+    return f"{size / 2**30:,.1f} GB" if size >= 2**30 else f"{size / 2**20:.0f} MB"
+
+
+def describe_data(job: Job) -> str:
+    alignment, num_trees = job.inputs.alignment, len(job.inputs.trees)
+    sites = "" if alignment is None else f", {alignment.num_sites:,} {alignment.alphabet.name} sites"
+    return f"{len(job.inputs.names):,} tips{sites}" + f", {num_trees:,} trees" * (num_trees > 1)
+
+
+def wrap(text: str, first: str = "") -> list[str]:
+    indent = " " * len(first)
+    return textwrap.wrap(text, WIDTH, initial_indent=first, subsequent_indent=indent, break_on_hyphens=False)
+
+
+def labelled(rows: Mapping[str, str]) -> list[str]:
+    return [line for name, text in rows.items() for line in wrap(text, f"{name:<15} ")]
+
+
+def format_summary(result: Mapping[str, Any], prefix: str | None) -> str:
+    blocks = [
+        labelled(_headline(result)),
+        _parameter_lines(result["parameters"]),
+        [line for name, test in result["tests"].items() for line in _test_lines(name, test)],
+        [line for note in result["notes"] for line in wrap(note, "* ")],
+        [] if prefix is None else wrap(f"Wrote {prefix}.{{{', '.join(result['files'])}}}"),
+    ]
+    return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def _headline(result: Mapping[str, Any]) -> dict[str, str]:
+    data, is_ml = result["data"], result["method"] == "ml"
+    sites = f", {data['num_sites']:,} {data['alphabet']} sites" if "num_sites" in data else ""
+    rows = {"Data": f"{data['num_tips']:,} tips{sites}"}
+    rows |= {"QT" if name == "qt" else name.capitalize(): text for name, text in result["model"].items()}
+    state = "converged" if result["converged"] else "NOT CONVERGED"
+    rows["Method"] = f"{'maximum likelihood' if is_ml else 'MCMC'}, {state}"
+    if is_ml and not result["num_parameters"]:
+        rows["Method"] = "likelihood at the given values"
+    if result["log_likelihood"] is not None:
+        error = result.get("log_likelihood_standard_error")
+        rows["Log-likelihood"] = f"{result['log_likelihood']:.4f}" + (f" (s.e. {error:.2g})" if error else "")
+    if result["aic"] is not None:
+        rows["Parameters"] = (
+            f"{result['num_parameters']:,} (AIC {result['aic']:.2f}, BIC {result['bic']:.2f})"
+        )
+    return rows
+
+
+def _number(value: float | None, name: str = "") -> str:
+    if value is None:
+        return "-"
+    return f"{value:.2f}" if "date" in name and 100 <= abs(value) < 1e6 else f"{value:.5g}"
+
+
+def _parameter_lines(parameters: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    keys = {key for entry in parameters.values() for key in entry}
+    is_sampled, has_interval = "ess" in keys, "lower" in keys
+    heading = ["Parameter", "Median" if is_sampled else "Estimate"]
+    heading += ["95% HPD" if is_sampled else "95% interval"] * has_interval
+    rows = [heading + ["ESS", "R-hat"] * is_sampled + [""]]
+    vectors: dict[str, list[str]] = {}
+    for vector, names in groupby(parameters, lambda name: name.partition("[")[0]):
+        vectors.setdefault(vector, []).extend(names)
+    for names in vectors.values():
+        shown = names
+        if len(names) > LONGEST_VECTOR:
+            shown = sorted(names, key=lambda name: -abs(parameters[name]["estimate"] or 0))[:LARGEST_SHOWN]
+        for name in shown:
+            entry = parameters[name]
+            row = [name, _number(entry["estimate"], name)]
+            if has_interval:
+                ends = (_number(entry[end], name) for end in ("lower", "upper"))
+                row.append(" to ".join(ends) if "lower" in entry else "")
+            if is_sampled:
+                row += [
+                    "" if entry.get(k) is None else f"{entry[k]:.{n}f}" for k, n in (("ess", 0), ("r_hat", 3))
+                ]
+            rows.append(
+                [*row, "fixed" if entry.get("fixed") else "at bound" if entry.get("at_bound") else ""]
+            )
+        if len(shown) < len(names):
+            rows.append([f"  and {len(names) - len(shown):,} smaller"] + [""] * (len(rows[0]) - 1))
+    return _table(rows) if parameters else []
+
+
+def _table(rows: Sequence[Sequence[str]]) -> list[str]:
+    """The first column is set left, and where it is too long it has a line to itself."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    room = min(widths[0], WIDTH - sum(width + 2 for width in widths[1:] if width))
+    lines = []
+    for first, *others in rows:
+        if len(first) > room:
+            lines += wrap(first)
+            first = ""
+        cells = (cell.rjust(width) for cell, width in zip(others, widths[1:], strict=True) if width)
+        lines.append("  ".join([first.ljust(room), *cells]).rstrip())
+    return lines
+
+
+def _test_lines(name: str, test: Mapping[str, Any]) -> list[str]:
+    p_value = "-" if test["p_value"] is None else f"{test['p_value']:.3g}"
+    return wrap(f"Test {name}: statistic {_number(test['statistic'])}, p = {p_value}")
+
+
+def format_batch(rows: Sequence[Mapping[str, Any]], folder: str | None) -> str:
+    """The first jobs, and the first failures."""
+    done = [row for row in rows if row["status"] != "failed"]
+    failed = [row for row in rows if row["status"] == "failed"]
+    unconverged = sum(row["status"] == "unconverged" for row in rows)
+    counts = f"{len(done):,} of {len(rows):,} fits finished" + f", {unconverged:,} unconverged" * bool(
+        unconverged
+    )
+    tests = [key for key in (done[0] if done else ()) if key.endswith(("p_value", "q_value"))][:2]
+    table = [["Name", "Model", "Log-likelihood", *(key.rpartition(".")[2] for key in tests)]]
+    for row in done[:MOST_JOBS]:
+        model = row["model"] if len(row["model"]) <= 28 else row["model"][:25] + "..."
+        likelihood = "-" if row["log_likelihood"] is None else f"{row['log_likelihood']:.4f}"
+        table.append([row["name"], model, likelihood, *(_number(row.get(key)) for key in tests)])
+    blocks = [
+        [counts + "."],
+        _table(table) + [f"  and {len(done) - MOST_JOBS:,} more"] * (len(done) > MOST_JOBS) if done else [],
+        [line for row in failed[:MOST_JOBS] for line in wrap(f"{row['name']} failed: {row['error']}", "* ")],
+        []
+        if folder is None
+        else wrap(f"Wrote {folder}/{{summary.tsv, trees.nwk}}, and each fit's files there."),
+    ]
+    return "\n\n".join("\n".join(block) for block in blocks if block)
