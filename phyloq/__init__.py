@@ -10,6 +10,7 @@ from phyloq.core.version import __version__
 
 if TYPE_CHECKING:
     from phyloq.workflows.objective import Objective
+    from phyloq.workflows.substitution import SubstitutionModel
 
 __all__ = ["InputError", "__version__", "fit", "objective", "simulate", "substitution_model"]
 
@@ -50,8 +51,8 @@ def objective(alignment: Any = None, **options: Any) -> "Objective":
     return Objective(FitOptions.checked({"alignment": alignment, **options}))
 
 
-def substitution_model(string: str) -> Any:
+def substitution_model(string: str, states: str = "") -> "SubstitutionModel":
     """A sequence model's `.frequencies`, `.rate_matrix`, `.mean_rate` and `.transition_matrices(times)`."""
-    from phyloq.spec.sequence import substitution_model
+    from phyloq.workflows.substitution import SubstitutionModel
 
-    return substitution_model(string)
+    return SubstitutionModel(string, states)

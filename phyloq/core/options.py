@@ -18,7 +18,7 @@ class Option(NamedTuple):
     metavar: str | None
     least: float
     affects: str
-    """What a change does to an earlier run: "fit" makes it another run; "outputs" and "limits" continue it."""
+    """A change to "fit" makes another run. One to "outputs" or "limits" continues an earlier run."""
 
 
 def option(
@@ -111,6 +111,9 @@ def _convert(name: str, declared: Option, value: Any) -> Any:
 class FitOptions(Options):
     alignment: tuple[str, ...] = option("paths", "FASTA, PHYLIP or NEXUS files; - is standard input.")
     concatenate: bool = option(bool, "Fit several alignments as partitions of one.")
+    partitions: str | None = option(
+        "path", "A NEXUS or RAxML file that divides the alignment into partitions.", "-p", metavar="FILE"
+    )
     traits: tuple[str, ...] = option(
         "paths", "A table with tip names in its first column. Repeat it to join tables.", metavar="TABLE"
     )
@@ -120,7 +123,7 @@ class FitOptions(Options):
     tree: str | None = option(
         "path", "Newick or NEXUS. Its topology is kept. Without it a tree is inferred.", "-t", metavar="TREE"
     )
-    model: Any = option(
+    model: str | Mapping[str, Any] | None = option(
         "path",
         "A model string (GTR+F+G4, ARD, OU) or a YAML spec. Default for sequences: auto, chosen by BIC.",
         "-m",
@@ -173,7 +176,9 @@ class FitOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class SimulateOptions(Options):
-    model: Any = option("path", "A model string or a YAML spec, with its values.", "-m", metavar="MODEL")
+    model: str | Mapping[str, Any] | None = option(
+        "path", "A model string or a YAML spec, with its values.", "-m", metavar="MODEL"
+    )
     defaults: bool = option(bool, "Use default values for the parameters that the model leaves out.")
     tree: str | None = option("path", "The tree to simulate on, in Newick or NEXUS.", "-t", metavar="TREE")
     taxa: int | None = option(int, "Draw a random tree with this many tips.", least=2)

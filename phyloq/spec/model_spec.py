@@ -1,5 +1,6 @@
 """A whole model: its sections, and the keys that belong to no one model."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +19,8 @@ from phyloq.spec.section import Given, Inputs, Plan, Section, Struct, doc
 
 SECTIONS = ("sequence", "discrete", "continuous", "qt", "clock")
 TRAIT_SECTIONS = ("discrete", "continuous")
+TRAIT_MODELS = ("ER", "ARD", "BM", "OU")
+"""The model strings that cannot describe sequences."""
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 
@@ -146,6 +149,10 @@ def specs_from_string(
                 ModelSpec.from_raw({name: _as_text(raw)}, Place(free=free), label)
                 for raw, label in zip(found, labels, strict=True)
             ]
+    if os.path.lexists(text):
+        raise InputError(f"-m {text} is not a model string. If it is a spec, end its name in .yaml.")
+    if "sequence" in names:  # That section can say which of its models is nearest.
+        return [ModelSpec.from_raw({"sequence": {"model": text}}, Place(free=free))]
     raise InputError(
         f"-m {text} is not a model for these inputs. Use ER, SYM or ARD for discrete traits, BM or OU for "
         "continuous ones, a string such as GTR+G4 with an alignment, or a spec whose name ends in .yaml."

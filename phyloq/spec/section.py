@@ -6,7 +6,7 @@ the section against the inputs and returns a `Plan`. Only the plan's `build` may
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 import msgspec
@@ -15,6 +15,7 @@ import numpy as np
 from phyloq.core.alignment import Alignment, Alphabet, Partition
 from phyloq.core.options import FitOptions, SimulateOptions
 from phyloq.core.tree import Tree
+from phyloq.io.tables import Traits
 from phyloq.spec.place import Place
 
 if TYPE_CHECKING:
@@ -39,9 +40,9 @@ class Inputs:
     """All the trees of `-t`, or none if one is to be inferred."""
     alignment: Alignment | None = None
     partitions: Sequence[Partition] = ()
-    """One for each file under `--concatenate`."""
-    traits: Any = None
-    options: FitOptions = FitOptions()
+    """From `--partitions`, or one for each file under `--concatenate`."""
+    traits: Traits | None = None
+    options: FitOptions = field(default_factory=FitOptions)
     """The defaults, when simulating."""
     simulation: SimulateOptions | None = None
     """Set when simulating. There is then a tree, but no alignment or table."""

@@ -41,8 +41,8 @@ def run_job(run: Run, job: Job, request: Request[FitOptions], outputs: Outputs |
     needed, available = memory_of(job), allotted_memory()
     if needed > available:
         raise InputError(
-            f"This fit needs about {format_bytes(needed)} of memory, and the job has {format_bytes(available)}. "
-            "Ask for more, or fit fewer tips or a simpler model."
+            f"This fit needs about {format_bytes(needed)} of memory, and the job has "
+            f"{format_bytes(available)}. Ask for more, or fit fewer tips or a simpler model."
         )
     run.workers.limit(available // needed)
     with opened(request, outputs, SUFFIXES) as state:

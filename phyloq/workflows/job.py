@@ -13,7 +13,7 @@ A plan's `workflow` names a module of this package, which defines any of these:
     intervals(run, job, fit) -> bool
         Add `--intervals` to `fit.parameters`, and say whether that leaves nothing for the generic step to do.
     extend_batch(rows) -> None
-        Add columns to a batch's table. A row is a dict, which has `TEST.p_value` for each test if the job ran.
+        Add columns to a batch's table. A row is a dict, with `TEST.p_value` for each test if the job ran.
 """
 
 from collections.abc import Sequence

@@ -15,7 +15,14 @@ from phyloq.io.matching import find_tips, match_inputs
 from phyloq.io.tables import Traits, read_table
 from phyloq.io.text import label, recording
 from phyloq.io.trees import read_trees, require_lengths
-from phyloq.spec.model_spec import TRAIT_SECTIONS, ModelSpec, is_spec, read_spec, specs_from_string
+from phyloq.spec.model_spec import (
+    TRAIT_MODELS,
+    TRAIT_SECTIONS,
+    ModelSpec,
+    is_spec,
+    read_spec,
+    specs_from_string,
+)
 from phyloq.spec.place import Place
 from phyloq.spec.section import Inputs, Plan
 from phyloq.workflows.job import Job
@@ -41,7 +48,7 @@ def load_shared(options: FitOptions) -> Shared:
     _check_usage(options)
     with recording() as digests:
         has_spec = options.model is not None and is_spec(options.model)
-        specs = [read_spec(options.model, options.free)] if has_spec else []
+        specs = [read_spec(options.model or {}, options.free)] if has_spec else []
         tables = [read_table(path) for path in options.traits]
         specs = specs or _specs_from_string(options, tables)
         _check_inputs_used(options, specs[0], has_spec)
@@ -52,7 +59,7 @@ def load_shared(options: FitOptions) -> Shared:
 
 
 def _check_usage(options: FitOptions) -> None:
-    paths = [*options.alignment, *options.traits, options.tree]
+    paths = [*options.alignment, *options.traits, options.tree, options.partitions]
     asks_for_search = options.fast or options.thorough
     for broken, message in (
         (
@@ -78,6 +85,7 @@ def _check_usage(options: FitOptions) -> None:
             asks_for_search and options.tree and not options.search,
             "-t keeps its topology, so there is no search to make --fast or --thorough. Add --search.",
         ),
+        (options.partitions and options.concatenate, "--concatenate makes its own partitions. Drop -p."),
         (options.root and options.outgroup, "--root and --outgroup both place the root. Give one."),
         (
             options.root == "keep" and (options.search or not options.tree),
@@ -94,14 +102,20 @@ def _check_usage(options: FitOptions) -> None:
     ):
         if broken:
             raise InputError(message)
-    for name in ("search", "concatenate", *SUPPORT_OPTIONS):
+    for name in ("search", "concatenate", "partitions", *SUPPORT_OPTIONS):
         if getattr(options, name) and not options.alignment:
             raise InputError(f"{flag(name)} needs an alignment. Give one, or drop the option.")
 
 
 def _specs_from_string(options: FitOptions, tables: Sequence[Traits]) -> list[ModelSpec]:
+    text = str(options.model or "auto")
     if options.alignment:
-        return specs_from_string(options.model or "auto", ["sequence"], free=options.free)
+        if text.upper() in TRAIT_MODELS:
+            raise InputError(
+                f"With an alignment, -m describes the sequences, and {text} is for traits. Leave the "
+                "alignment out, or give a spec with a section for each."
+            )
+        return specs_from_string(text, ["sequence"], free=options.free)
     available = list(dict.fromkeys(column for table in tables for column in table.columns))
     columns = list(dict.fromkeys(options.columns)) or available
     if not options.columns and len(available) != 1:
@@ -111,7 +125,7 @@ def _specs_from_string(options: FitOptions, tables: Sequence[Traits]) -> list[Mo
             raise InputError(
                 f"--columns: the traits have no column {column!r}. {did_you_mean(column, available)}"
             )
-    return specs_from_string(options.model, TRAIT_SECTIONS, columns, free=options.free)
+    return specs_from_string(text, TRAIT_SECTIONS, columns, free=options.free)
 
 
 def _check_inputs_used(options: FitOptions, spec: ModelSpec, has_spec: bool) -> None:
@@ -167,6 +181,10 @@ def _read_alignments(options: FitOptions, spec: ModelSpec) -> tuple[Alignment | 
         return None, ()
     alphabet = spec.sections["sequence"].alphabet(spec.place["sequence"])
     alignments = [read_alignment(path, alphabet) for path in options.alignment]
+    if options.partitions is not None:
+        from phyloq.io.partitions import read_partitions
+
+        return alignments[0], read_partitions(options.partitions, alignments[0].num_sites)
     if len(alignments) == 1:
         return alignments[0], ()
     return concatenate(dict(zip(distinct_names(options.alignment), alignments, strict=True)))
@@ -206,8 +224,8 @@ def _check_tree(options: FitOptions, job: Job) -> None:
         raise InputError("This model needs fixed branch lengths. Give a dated tree with -t, and no --search.")
     if len(trees) > 1 and not (job.method == "mcmc" and all(p.averages_trees for p in job.plans.values())):
         raise InputError(
-            f"{source} holds {len(trees):,} trees, and this run needs one. Put it in a file of its own. Only a "
-            "discrete trait under --method mcmc averages over trees."
+            f"{source} holds {len(trees):,} trees, and this run needs one. Put it in a file of its own. "
+            "Only a discrete trait under --method mcmc averages over trees."
         )
     if job.fix_lengths:
         for tree in trees:
@@ -222,8 +240,8 @@ def _check_tree(options: FitOptions, job: Job) -> None:
             )
         if any(map(looks_unrooted, trees)):
             raise InputError(
-                f"{source} looks unrooted, and this model depends on the root. Give --outgroup, --root midpoint "
-                "or --root best, or --root keep if the root is where it should be."
+                f"{source} looks unrooted, and this model depends on the root. Give --outgroup, --root "
+                "midpoint or --root best, or --root keep if the root is where it should be."
             )
 
 

@@ -71,7 +71,7 @@ class Objective:
             return float(value), self._coordinates.pull_back(vector, values, gradients)
 
     def parameters(self, x: ArrayLike) -> dict[str, float]:
-        """Every element of every parameter in its natural units, and the numbers that a fit derives from them."""
+        """Every parameter's elements in their natural units, and the numbers that a fit derives from them."""
         values = self._coordinates.values(self._checked(x))
         named = self._model.summarise(values)
         for parameter in self._model.parameters:
@@ -79,7 +79,7 @@ class Objective:
         return named
 
     def vector(self, parameters: Mapping[str, Any]) -> Floats:
-        """The inverse of `parameters`. Free values that are left out keep their starts; others are ignored."""
+        """The inverse of `parameters`. Free values left out keep their starts; derived ones are ignored."""
         known = self.parameters(self.start).keys() | self._coordinates.base.keys()
         for name in parameters.keys() - known:
             raise InputError(f"The model has no parameter {name!r}. {did_you_mean(name, sorted(known))}")

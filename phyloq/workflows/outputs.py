@@ -123,6 +123,7 @@ class Outputs:
         """Write the result, which marks the run as finished."""
         path = self.claim(self.result_suffix)
         document["files"] = [suffix for suffix in self.owned() if self.path(suffix).exists()]
+        document["files"] = list(dict.fromkeys([self.result_suffix, *document["files"]]))
         write_pieces(path, [to_json(document)])
         self._drop_empty_checkpoint()
 

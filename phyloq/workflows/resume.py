@@ -35,7 +35,7 @@ class Request(Generic[Kind]):
         """The digests by role, so that a file may be moved or compressed between runs."""
         roles: dict[str, str] = {}
         remaining = {Path(path): digest for path, digest in self.digests.items()}
-        for role in ("alignment", "traits", "tree", "model"):
+        for role in ("alignment", "traits", "tree", "model", "partitions"):
             paths = getattr(self.options, role, ())
             paths = [paths] if isinstance(paths, str) else paths if isinstance(paths, tuple) else []
             for number, path in enumerate(paths, 1):

@@ -28,7 +28,7 @@ __all__ = ["Run", "log", "open_run"]
 class Run:
     """`Run()` is a serial run that writes no file."""
 
-    options: FitOptions = FitOptions()
+    options: FitOptions = field(default_factory=FitOptions)
     seed: int = 1
     threads: int = 1
     """The cores that this process may keep busy."""

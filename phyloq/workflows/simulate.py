@@ -18,7 +18,14 @@ from phyloq.io.nexus import format_nexus
 from phyloq.io.tables import table_lines
 from phyloq.io.text import recording, replacing
 from phyloq.io.trees import read_tree, require_lengths
-from phyloq.spec.model_spec import TRAIT_SECTIONS, ModelSpec, is_spec, read_spec, specs_from_string
+from phyloq.spec.model_spec import (
+    TRAIT_MODELS,
+    TRAIT_SECTIONS,
+    ModelSpec,
+    is_spec,
+    read_spec,
+    specs_from_string,
+)
 from phyloq.spec.section import Inputs, Plan
 from phyloq.spec.yaml_writer import format_spec, merge_sections, plain
 from phyloq.workflows.allotment import allotted_memory
@@ -30,7 +37,6 @@ from phyloq.workflows.resume import Request, opened
 from phyloq.workflows.run import Run, open_run
 from phyloq.workflows.summary import format_bytes
 
-DEFAULT_SITES = 1000
 LATEST_DATE = 2020.0
 BYTES_PER_TIP, BYTES_PER_SITE = 1000, 50
 _RANDOM_TREE_OPTIONS = (
@@ -81,7 +87,7 @@ class _Design:
 def simulate(
     options: SimulateOptions, command: Sequence[str] = (), stream: IO[bytes] | None = None
 ) -> Simulation | list[Simulation] | None:
-    """With a stream, the data go to files or else to it, and are never all in memory. Without, they are returned."""
+    """Return the data; or given a stream, pass them to the files, or else to it, as they are drawn."""
     with open_run(options) as run:
         if run is None:
             return None
@@ -90,8 +96,6 @@ def simulate(
             spec, tree = _read_model(options), None if options.tree is None else read_tree(options.tree)
             if tree is not None:
                 require_lengths(tree, options.tree or "")
-            if "sequence" in spec.sections and options.sites is None:
-                options = replace(options, sites=DEFAULT_SITES)
             design = _Design(options, spec, tree, keep=stream is None)
             trial = (
                 design
@@ -144,16 +148,17 @@ def _check_usage(options: SimulateOptions, streaming: bool) -> None:
 
 
 def _read_model(options: SimulateOptions) -> ModelSpec:
-    if is_spec(options.model):
+    model = options.model or {}
+    if is_spec(model):
         if options.columns or options.states:
             raise InputError("--columns and --states go with a model string. A spec names its own.")
-        spec = read_spec(options.model)
+        spec = read_spec(model)
     else:
         # SYM names a model of either kind.
-        for_traits = options.columns or (options.states and not options.sites)
-        for_traits = for_traits or options.model.upper() in ("ER", "ARD", "BM", "OU")
+        for_traits = options.columns or (options.states and str(model).upper() == "SYM")
+        for_traits = for_traits or str(model).upper() in TRAIT_MODELS
         sections = TRAIT_SECTIONS if for_traits else ["sequence"]
-        spec, *others = specs_from_string(options.model, sections, options.columns, options.states)
+        spec, *others = specs_from_string(str(model), sections, options.columns, options.states)
         if others:
             raise InputError("A discrete model simulates one trait at a time. Give --columns one name.")
     if options.sites and "sequence" not in spec.sections:
@@ -226,8 +231,8 @@ def _draw(
             unset = [p.name for p in component.parameters if not (p.given or p.fixed) and p.transform.size]
             if unset and not options.defaults:
                 raise InputError(
-                    f"The model gives no value for {', '.join(unset)}. Give values in a spec or in braces, or "
-                    "accept the default ones with --defaults."
+                    f"The model gives no value for {', '.join(unset)}. Give values in a spec or in braces, "
+                    "or accept the default ones with --defaults."
                 )
             values = {parameter.name: parameter.value for parameter in component.parameters}
             draw = component.simulate(

@@ -60,9 +60,7 @@ class Workers:
 
         futures: deque = deque()
         try:
-            with (
-                stopping.deferred()
-            ):  # A signal in the middle of forking would leave workers unaccounted for.
+            with stopping.deferred():  # A signal during the forks would leave stray workers.
                 executor = self.executor(len(tasks))
             futures.extend(
                 executor.submit(_perform, function, task, stopping.state.deferring) for task in tasks
