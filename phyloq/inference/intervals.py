@@ -147,7 +147,7 @@ class _Profile:
         return gradient / max(1, np.linalg.norm(gradient))
 
     def _settle(self, z: Floats) -> _Station:
-        """Climb across the ridge, in the plane that touches the number's contour."""
+        """Climb along the number's contour: in the plane that touches it, and then back onto it."""
         curvature, surface, free = self._curvature, self._surface, np.full(len(z), np.inf)
 
         def across(z: Floats) -> tuple[float, Floats]:
@@ -156,10 +156,30 @@ class _Profile:
             gradient = curvature.whiten(np.where(x == curvature.point(z), gradient, 0))
             return value, gradient - normal * (normal @ gradient)
 
-        for _ in range(4):
-            normal = self._normal(z)
+        number, value = self._number(z), surface(self._point(z))[0]
+        for _ in range(20):
+            normal, before = self._normal(z), value
             peak = climb(across, z, -free, free, np.ones(len(z)), 1e-4, max_iterations=100)
-            moved, z = np.linalg.norm(peak.x - z), peak.x
-            if moved < 0.1 or self._top - peak.value > 20:
+            move = peak.x - z
+            for share in 0.5 ** np.arange(6):
+                trial = self._restore(z + share * move, normal, number)
+                if trial is not None and (trial_value := surface(self._point(trial))[0]) > value:
+                    z, value = trial, trial_value
+                    break
+            exact = abs(peak.value - value) < _TOLERANCE and np.linalg.norm(move) < 0.2
+            if exact or not value - before > _TOLERANCE / 4 or self._top - peak.value > 20:
                 break
-        return _Station(z, math.sqrt(2 * max(self._top - peak.value, 0)), self._number(z))
+        return _Station(z, math.sqrt(2 * max(self._top - value, 0)), number)
+
+    def _restore(self, z: Floats, normal: Floats, number: float) -> Floats | None:
+        """Move along the normal to where the number has this value, by the secant method."""
+        previous, at_previous, offset = 0.0, self._number(z) - number, 1e-3
+        for _ in range(12):
+            at_offset = self._number(z + offset * normal) - number
+            if at_offset == at_previous:
+                return None if at_offset else z
+            step = np.clip(at_offset * (offset - previous) / (at_previous - at_offset), -3, 3)
+            previous, at_previous, offset = offset, at_offset, offset + step
+            if abs(step) < 1e-5:
+                return z + offset * normal
+        return None

@@ -70,7 +70,7 @@ def test_confounded_parameters_are_named_and_their_product_is_not(profile):
 
     model = Product([Parameter("x", Positive(2), np.ones(2), None, ("a", "b"))], likelihood).model
     found = fitted_intervals(model, profile)[1]
-    assert [bounds.identified for bounds in found.values()] == [False, False, True]
+    assert [name for name, bounds in found.items() if not bounds.identified] == ["x[a]", "x[b]"]
     assert found["x[a]"].upper is None
     assert found["product"][:2] == pytest.approx([82, 121.3], abs=0.6)
 
