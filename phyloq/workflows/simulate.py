@@ -11,6 +11,7 @@ import numpy as np
 from phyloq.core.errors import InputError
 from phyloq.core.findings import Table
 from phyloq.core.options import SimulateOptions
+from phyloq.core.random_trees import LATEST_DATE, random_tree
 from phyloq.core.tree import Tree
 from phyloq.io.alignments import fasta_pieces
 from phyloq.io.newick import format_newick
@@ -32,12 +33,10 @@ from phyloq.workflows.allotment import allotted_memory
 from phyloq.workflows.logs import log
 from phyloq.workflows.naming import names_folder
 from phyloq.workflows.outputs import FORMAT, Outputs
-from phyloq.workflows.random_trees import random_tree
 from phyloq.workflows.resume import Request, opened
 from phyloq.workflows.run import Run, open_run
 from phyloq.workflows.summary import format_bytes
 
-LATEST_DATE = 2020.0
 BYTES_PER_TIP, BYTES_PER_SITE = 1000, 50
 _RANDOM_TREE_OPTIONS = (
     "tree_model",

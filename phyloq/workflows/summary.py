@@ -2,7 +2,6 @@
 
 import textwrap
 from collections.abc import Mapping, Sequence
-from itertools import groupby
 from typing import Any
 
 from phyloq.workflows.job import Job
@@ -76,8 +75,8 @@ def _parameter_lines(parameters: Mapping[str, Mapping[str, Any]]) -> list[str]:
     heading += ["95% HPD" if is_sampled else "95% interval"] * has_interval
     rows = [heading + ["ESS", "R-hat"] * is_sampled + [""]]
     vectors: dict[str, list[str]] = {}
-    for vector, names in groupby(parameters, lambda name: name.partition("[")[0]):
-        vectors.setdefault(vector, []).extend(names)
+    for name in parameters:
+        vectors.setdefault(name.partition("[")[0], []).append(name)
     for names in vectors.values():
         shown = names
         if len(names) > LONGEST_VECTOR:

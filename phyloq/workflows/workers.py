@@ -7,7 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from phyloq.core.errors import InputError
 from phyloq.workflows import stopping
@@ -179,4 +179,4 @@ def open_workers(threads: int, mpi: bool) -> Iterator[Workers | None]:
             yield alone
         return
     with stopping.deferred(MPI.COMM_WORLD.Get_rank() > 0), MPICommExecutor() as executor:
-        yield None if executor is None else MpiWorkers(executor, num_ranks - 1, threads)
+        yield None if executor is None else MpiWorkers(cast("Executor", executor), num_ranks - 1, threads)

@@ -7,26 +7,35 @@ from phyloq.core.errors import InputError
 from phyloq.core.options import SimulateOptions
 from phyloq.core.tree import Tree
 
+LATEST_DATE = 2020.0
+"""Of the newest tip, where tips are dated."""
+
 
 def random_tree(options: SimulateOptions, num_tips: int, rng: np.random.Generator) -> Tree:
     ages = rng.uniform(0, options.sampling_span, num_tips)
     ages -= ages.min()
     if options.tree_model == "coalescent":
-        parent, ages = _coalescent(ages, options.population_size, rng)
+        parent, ages = coalescent(ages, options.population_size, rng)
     elif options.death_rate > options.birth_rate:
         raise InputError("--death-rate must not exceed --birth-rate. Lower it.")
     else:
-        parent, ages = _birth_death(ages, options.birth_rate, options.death_rate, rng)
+        parent, ages = birth_death(ages, options.birth_rate, options.death_rate, rng)
     if options.height is not None:
         ages *= options.height / ages.max()
-    names = [f"t{tip + 1}" for tip in range(num_tips)]
+    return named_tree(parent, ages)
+
+
+def named_tree(parent: Ints, ages: Floats) -> Tree:
+    """A binary tree whose tips, which come first, are t1, t2, ..."""
+    names = [f"t{tip + 1}" for tip in range((len(parent) + 1) // 2)]
     return Tree.from_parents(names, parent, ages[parent] - ages, rooted=True)
 
 
-def _coalescent(tip_ages: Floats, size: float, rng: np.random.Generator) -> tuple[Ints, Floats]:
+def coalescent(tip_ages: Floats, size: float, rng: np.random.Generator) -> tuple[Ints, Floats]:
     """Going back in time, each pair of the lineages sampled so far meets at rate 1 / size."""
     ages, parent = tip_ages.tolist(), [-1] * (2 * len(tip_ages) - 1)
-    waiting, lineages, now = np.argsort(-tip_ages).tolist(), [], 0.0
+    waiting, now = np.argsort(-tip_ages).tolist(), 0.0
+    lineages: list[int] = []
     while len(ages) < len(parent):
         pairs = len(lineages) * (len(lineages) - 1) / 2
         now += rng.exponential(size / pairs) if pairs else np.inf
@@ -43,7 +52,7 @@ def _coalescent(tip_ages: Floats, size: float, rng: np.random.Generator) -> tupl
     return np.array(parent), np.array(ages)
 
 
-def _birth_death(
+def birth_death(
     tip_ages: Floats, birth: float, death: float, rng: np.random.Generator
 ) -> tuple[Ints, Floats]:
     """The reconstructed tree given its number of tips, under a flat prior on the time of origin.
