@@ -1,0 +1,1 @@
+"""Kernels for node times, relaxed clocks and tree priors."""

@@ -1,0 +1,1 @@
+"""Molecular clocks: branch lengths from node times and a rate."""
