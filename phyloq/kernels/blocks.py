@@ -31,6 +31,17 @@ def _block(drift: Floats, first: int) -> tuple[float, float, float]:
 
 
 @kernel
+def is_damped(drift: Floats) -> bool:
+    """Whether C - E C E' keeps ten digits on a tree of height 1. Under weak pull, C is huge and cancels."""
+    slowest, fastest = math.inf, 1.0
+    for first in range(0, len(drift), 2):
+        a, u, v = _block(drift, first)
+        slowest = min(slowest, -a - math.sqrt(max(u * v, 0.0)))
+        fastest = max(fastest, abs(u), abs(v), 100 * math.sqrt(max(-u * v, 0.0)))
+    return slowest > 1e-5 * fastest
+
+
+@kernel
 def solve_lyapunov(drift: Floats, noise: Floats) -> Floats:
     """C with B C + C B' + noise = 0, for symmetric noise, in O(K^2).
 
@@ -86,7 +97,7 @@ def exponentiate_blocks(change: Matrix, time: Vector, drift: Floats, terms: Floa
         a, u, v = _block(drift, first)
         row, d = first // 2 * 3, u * v
         reach, step, doublings = (abs(a) + math.sqrt(abs(d))) * longest, time, 0
-        while reach > _RADIUS:
+        while reach > _RADIUS and doublings < 100:
             reach, step, doublings = reach / 2, step * 0.5, doublings + 1
         f = g = h = splat(0.0)
         for n in range(_TERMS - 1, -1, -1):

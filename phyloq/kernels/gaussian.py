@@ -47,7 +47,7 @@ class Schedule(NamedTuple):
     shares: Floats
     """The branch takes this multiple of that node's length."""
     regimes: Ints
-    """Its row of the optima."""
+    """Its row of the optima: -1 for the root."""
 
 
 class Process(NamedTuple):
@@ -243,10 +243,9 @@ def sweep_down(
     workspace: Floats,
     messages: Floats,
     tape: Floats,
-    gradient: Process,
     moments: Floats,
-) -> None:
-    """After `sweep_up`, add to `gradient`. That for a drift of exactly 0 is left incomplete.
+) -> Process:
+    """The gradients, after `sweep_up`. That for a drift of exactly 0 is left incomplete.
 
     Unless `moments` is empty, it gets the posterior mean and covariance (in rows) at the foot of each source.
     """
@@ -263,6 +262,16 @@ def sweep_down(
     for_branch, free = take(free, double + 2, size)
     covariance, free = take(free, size, size)
     free, saved = take(free, 3 * size + 2, size)
+    square = size, size
+    gradient = Process(
+        np.zeros(square),
+        np.zeros(square),
+        np.zeros(square),
+        np.zeros(process.optima.shape),
+        np.zeros(square),
+        np.zeros(size),
+        np.zeros(len(process.lengths)),
+    )
     for_terms, for_noise = np.zeros(terms.shape), corner(sums, size, 0)
     broadcast(noise, process.noise)
     fill(sums, 0.0, double, size)
@@ -320,6 +329,7 @@ def sweep_down(
     else:
         reach = norm * _longest(schedule, process.lengths)
         reverse_expansion(gradient.drift, gradient.noise, for_terms, process.drift, terms, reach)
+    return gradient
 
 
 @kernel

@@ -268,7 +268,7 @@ def add_block_products(out: Matrix, scale: float, a: Matrix, b: Matrix, size: in
 
 @subroutine
 def add_spread(out: Matrix, change: Matrix, x: Matrix, moved: Matrix, size: int, width: int) -> None:
-    """out += E x E' - x and moved = E x, for symmetric x and E = I + change. Nothing cancels if E is near I."""
+    """out += E x E' - x and moved = E x, for symmetric x and E = I + change. Exact for E near I."""
     fill(moved, 0.0, size, size)
     add_times_blocks(transposed(moved), x, transposed(change), size, width)
     for i in range(size):
@@ -280,7 +280,7 @@ def add_spread(out: Matrix, change: Matrix, x: Matrix, moved: Matrix, size: int,
 
 @subroutine
 def cholesky(a: Matrix, reciprocals: Matrix, size: int) -> None:
-    """Replace the lower triangle by its Cholesky factor, and give the reciprocals of its diagonal as a row."""
+    """Replace the lower triangle by its Cholesky factor, and give its diagonal's reciprocals as a row."""
     for j in range(size):
         for i in range(j, size):
             value = a[i, j]

@@ -91,7 +91,7 @@ def expand_series(drift: Floats, diffusion: Floats, reach: float) -> Floats:
 def reverse_expansion(
     for_drift: Floats, for_diffusion: Floats, for_terms: Floats, drift: Floats, terms: Floats, reach: float
 ) -> None:
-    """Add the gradients for S and D. Destroys `for_terms`, in which only lower triangles of variances count."""
+    """Add the gradients for S and D. Destroys `for_terms`, whose variances are lower triangles."""
     size = len(drift)
     area = size * size
     for n in range(_num_terms(min(reach, _RADIUS)) - 1, 0, -1):

@@ -1,0 +1,1 @@
+"""Continuous traits under Brownian motion and the Ornstein-Uhlenbeck process."""
