@@ -1,0 +1,1 @@
+"""Kernels for one discrete trait under any rate matrix."""

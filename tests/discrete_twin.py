@@ -1,0 +1,43 @@
+"""Discrete-trait likelihoods by definition: one matrix exponential and one Frechet derivative a branch."""
+
+import numpy as np
+from scipy.linalg import expm, expm_frechet
+
+
+def generator(rates):
+    rates = np.array(rates, float)
+    np.fill_diagonal(rates, 0)
+    return rates - np.diag(rates.sum(axis=1))
+
+
+def _below(tree, allowed, transitions):
+    below, log_scale = np.ones((tree.num_nodes, allowed.shape[1])), 0.0
+    below[: tree.num_tips] = allowed
+    for node, parent in enumerate(tree.parent[:-1]):
+        below[parent] *= transitions[node] @ below[node]
+        log_scale += np.log(below[parent].max())
+        below[parent] /= below[parent].max()
+    return below, log_scale
+
+
+def log_likelihood(tree, allowed, matrix, root):
+    below, log_scale = _below(tree, allowed, expm(tree.lengths[:, None, None] * matrix))
+    return log_scale + np.log(root @ below[-1])
+
+
+def gradients(tree, allowed, matrix, root):
+    """Each branch's gradient for Q, the gradients for the root and the lengths, and the nodes' posteriors."""
+    transitions = expm(tree.lengths[:, None, None] * matrix)
+    below, _ = _below(tree, allowed, transitions)
+    outside = np.tile(root, (tree.num_nodes, 1))
+    for_matrix, for_lengths = np.zeros((tree.num_nodes, *matrix.shape)), np.zeros(tree.num_nodes)
+    for node in range(tree.root - 1, -1, -1):
+        above, length = outside[tree.parent[node]].copy(), tree.lengths[node]
+        for sibling in tree.children_of(tree.parent[node]):
+            above *= 1 if sibling == node else transitions[sibling] @ below[sibling]
+        above /= above @ transitions[node] @ below[node]
+        outside[node] = above @ transitions[node]
+        for_matrix[node] = length * expm_frechet(length * matrix.T, np.outer(above, below[node]))[1]
+        for_lengths[node] = outside[node] @ matrix @ below[node]
+    posterior = outside * below
+    return for_matrix, below[-1] / (root @ below[-1]), for_lengths, posterior / posterior.sum(axis=1)[:, None]
