@@ -74,7 +74,7 @@ def read_rates(
     model = spec.model or ("log-linear" if spec.predictors else "ARD" if has_free_rates else "ER")
     for key, models in _MODELS_WITH.items():
         if getattr(spec, key) is not None and model not in models:
-            raise place[key].error(f"is for {' or '.join(models)}, not {model}. Remove it, or set 'model'.")
+            raise place[key].error(f"is for {' or '.join(models)}, not {model}. Remove it or set 'model'.")
     options = {"model": model, "forbidden": spec.forbidden, "tied": spec.tied}
     transitions, num_changes = _read_transitions(spec, place, traits), typical_changes(len(inputs.names))
     if len(traits) == 2:
@@ -88,8 +88,8 @@ def read_rates(
         rates, options["predictors"] = _read_regression(spec, place, model, moves, num_changes)
         if inputs.simulation and not rates.has_maximum:
             raise place["model"].error(
-                "these rates are random, so there is no one matrix to simulate. Use the P.model.yaml of a fit, "
-                "or ARD with relative_rates."
+                "these rates are random, so there is no one matrix to simulate. Use the P.model.yaml of a "
+                "fit, or ARD with relative_rates."
             )
         return rates, (), options
     rates = general = _read_tied(place["relative_rates"], spec.relative_rates, model, moves, num_changes)

@@ -58,11 +58,13 @@ def _forward(series: Series, whole: int, rest: float, p: Floats, out: Floats) ->
             first += 1
     for i in range(len(p)):
         out[i] = trail[first, i]
-    last, settled = first, False
-    # Every entry must settle by itself, since the smallest may be the only one that the data allow.
+    last, weight, settled = first, 1.0, False
+    # Every entry must settle by itself, since the smallest may be the only one that the data allow. So must
+    # the Poisson weights, since the adjoint needs terms that are 0 here.
     while not settled and last + 1 < len(trail):
         _multiply(series.matrices, 0, rest / (last + 1 - first), trail, last, last + 1)
-        last, settled = last + 1, True
+        weight *= rest / (last + 1 - first)
+        last, settled = last + 1, weight < 1e-16
         for i in range(len(p)):
             out[i] += trail[last, i]
             settled &= trail[last, i] <= 1e-16 * out[i]

@@ -1,7 +1,7 @@
 """Log rates as a sum of smooth functions of the predictors, each with a Gaussian-process prior.
 
 Each function is a sum of sines and cosines with independent normal weights, whose variances follow the
-kernel's spectral density. The frequencies crowd towards 0, so that about ten serve for all length scales.
+kernel's spectral density. The frequencies crowd towards 0, so that a few dozen serve all length scales.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -21,7 +21,7 @@ from phyloq.models.parameters import Parameter
 from phyloq.models.transforms import Positive, Real
 
 VARIANCE, LENGTH_SCALE, WEIGHTS = "discrete.variance", "discrete.length_scale", "discrete.weights"
-LONGEST_SCALE, REACH = 20.0, 3.5
+LONGEST_SCALE, REACH = 20.0, 4.0
 """The longest length scale that the frequencies resolve, and the number of them that a correlation lasts."""
 MOST_FREQUENCIES = 200
 
@@ -42,9 +42,9 @@ class Kernel(NamedTuple):
 
 
 KERNELS = {
-    "squared-exponential": Kernel(np.inf, 4.0),
-    "matern52": Kernel(2.5, 8.0),
-    "matern32": Kernel(1.5, 12.0),
+    "squared-exponential": Kernel(np.inf, 6.0),
+    "matern52": Kernel(2.5, 10.0),
+    "matern32": Kernel(1.5, 16.0),
 }
 
 

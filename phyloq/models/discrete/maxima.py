@@ -11,8 +11,8 @@ from phyloq.models.model import Model
 from phyloq.models.parts import Estimate, Maximiser
 
 SAME_PEAK = 0.005
-FEWEST_STARTS, MOST_STARTS = 4, 40
-WORK = 1e10
+FEWEST_STARTS, PATIENCE = 4, 40
+WORK = 4e10
 """After the fewest starts, no more begin once this many multiplications have been spent."""
 
 
@@ -26,7 +26,8 @@ def search(
     """The best peak for the trait alone, on the lengths of `tree`.
 
     Starts are the default, the simpler model's best (`nested`, if that is known), and then by turns random
-    ones and perturbations of the best so far. A model whose first few starts all agree has no more.
+    ones and perturbations of the best so far. They end if the first few all agree, or when PATIENCE in a
+    row have found nothing better.
     """
     model, process = Model(FixedBranches(tree), [trait]), trait.process
     peaks = [maximise(model, {})]
@@ -43,7 +44,8 @@ def search(
         heights = np.array([peak.log_likelihood for peak in peaks])
         best, agreed = peaks[heights.argmax()], heights.min() >= heights.max() - SAME_PEAK
         spent = cost * sum(peak.num_evaluations for peak in peaks)
-        if len(peaks) >= MOST_STARTS or (len(peaks) >= FEWEST_STARTS and spent > WORK):
+        since_best = len(peaks) - np.argmax(heights >= heights.max() - SAME_PEAK)
+        if since_best > PATIENCE or (len(peaks) >= FEWEST_STARTS and spent > WORK):
             return best
         if agreed and len(peaks) >= min(FEWEST_STARTS + trait.num_estimated, 12):
             return best

@@ -41,3 +41,43 @@ def gradients(tree, allowed, matrix, root):
         for_lengths[node] = outside[node] @ matrix @ below[node]
     posterior = outside * below
     return for_matrix, below[-1] / (root @ below[-1]), for_lengths, posterior / posterior.sum(axis=1)[:, None]
+
+
+def awkward_matrix(kind, size, rng):
+    """A generator whose spectrum is of the named kind."""
+    forward = np.eye(size, k=1)
+    rates = {
+        "random": lambda: rng.exponential(size=(size, size)),
+        "equal": lambda: np.ones((size, size)),
+        "nearly_equal": lambda: 1 + 10 ** rng.uniform(-12, -3) * rng.normal(size=(size, size)),
+        "repeated": lambda: np.tile(rng.exponential(size=size), (size, 1)),
+        "cyclic": lambda: np.roll(np.eye(size), 1, axis=1),
+        "defective": lambda: forward,
+        "nearly_defective": lambda: forward + 10 ** rng.uniform(-12, -2) * rng.random((size, size)),
+        "ordered": lambda: forward + forward.T * rng.exponential(size=(size, 1)),
+        "eight_orders": lambda: 10 ** rng.uniform(-6, 2, (size, size)),
+        "stiff": lambda: 10 ** rng.uniform(-6, 2, (size, 1)) * rng.random((size, size)),
+    }
+    return generator(rates[kind]())
+
+
+KINDS = [
+    "random",
+    "equal",
+    "nearly_equal",
+    "repeated",
+    "cyclic",
+    "defective",
+    "nearly_defective",
+    "ordered",
+    "eight_orders",
+    "stiff",
+]
+
+
+def random_tips(tree, size, rng):
+    """Mostly single states, with one tip missing and one ambiguous."""
+    allowed = np.eye(size, dtype=bool)[rng.integers(size, size=tree.num_tips)]
+    allowed[rng.integers(tree.num_tips)] = True
+    allowed[rng.integers(tree.num_tips), rng.integers(size)] = True
+    return allowed
