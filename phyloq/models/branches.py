@@ -9,9 +9,10 @@ from phyloq.core.settings import Prior, Setting
 from phyloq.core.tree import Tree
 from phyloq.models.parameters import Parameter
 from phyloq.models.parts import Branches, Provider
-from phyloq.models.transforms import Positive, Transform
+from phyloq.models.transforms import Positive, SoftRoots, Transform
 
 LENGTHS = "tree.branch_lengths"
+SCALE = "tree.scale"
 LONGEST = 100.0
 DEFAULT_PRIOR = Prior("gamma_dirichlet", {"shape": 1.0, "rate": 0.1, "concentration": 1.0})
 
@@ -36,6 +37,21 @@ class FixedBranches(Provider):
 
     def spec(self, values: Values) -> dict[str, Any]:
         return {}
+
+
+class ScaledBranches(FixedBranches):
+    """The given lengths, times one free factor."""
+
+    def __init__(self, tree: Tree, num_changes: float = 1.0) -> None:
+        self.tree = tree
+        self.parameters = [Parameter(SCALE, Positive(1, 1e-6, 1e4), np.ones(1), information=num_changes / 3)]
+
+    def branches(self, values: Values) -> Branches:
+        lengths = self.tree.lengths * values[SCALE]
+        return Branches(lengths, lengths)
+
+    def pull_back(self, values: Values, branches: Branches, gradient: Branches) -> Values:
+        return {SCALE: np.array([(gradient.durations + gradient.substitutions) @ self.tree.lengths])}
 
 
 class FreeBranches(FixedBranches):
@@ -90,11 +106,14 @@ def _group_branches(tree: Tree, unrooted: bool) -> np.ndarray:
 
 
 class Lengths(Positive):
-    """Logarithms for the sampler, and square roots for the optimiser."""
+    """Coordinates in which every branch is known about equally well."""
 
     def __init__(self, size: int, num_sites: int) -> None:
         super().__init__(size)
         self.num_sites = num_sites
+
+    def for_sampler(self) -> Transform:
+        return SoftRoots(self.size, self.num_sites)
 
     def for_optimiser(self) -> Transform:
         return _RootLengths(self.size, self.num_sites)

@@ -20,7 +20,7 @@ def turn(ends: Any, steps: int = 1) -> Any:
 
 
 @cache
-def _tip_hashes(num_tips: int) -> Any:
+def tip_hashes(num_tips: int) -> Any:
     return np.random.default_rng(0).integers(2**63, size=num_tips, dtype=np.uint64)
 
 
@@ -82,7 +82,7 @@ class Topology:
     def _clades(self) -> tuple[Ints, Any]:
         num_nodes = len(self.across) // 3
         order, queue = np.empty(num_nodes - 1, np.int64), np.empty(num_nodes, np.int64)
-        hashes = np.resize(_tip_hashes(self.num_tips), num_nodes)
+        hashes = np.resize(tip_hashes(self.num_tips), num_nodes)
         hash_clades(Unrooted(self.num_tips, self.across, self.lengths, queue, queue), order, hashes)
         return order, hashes
 

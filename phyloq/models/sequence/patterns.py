@@ -1,6 +1,6 @@
 """An alignment's distinct columns, and their graph of subtree repeats on a tree."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count, pairwise
 from typing import Any
@@ -53,6 +53,17 @@ class Patterns:
         """One constant column for each state, in order."""
         return cls.find(np.tile(np.arange(alphabet.num_states, dtype=np.uint8), (num_sequences, 1)), alphabet)
 
+    def with_rows(self, rows: Ints) -> "Patterns":
+        """Without sequences that are copies of the others. The counts, and so +F, are still those of all."""
+        return replace(self, codes=self.codes[rows])
+
+    def reweighted(self, weights: Floats) -> "Patterns":
+        kept = np.flatnonzero(weights)
+        of_site = np.repeat(np.arange(len(kept)), weights[kept].astype(int))
+        return Patterns(
+            self.alphabet, self.codes.take(kept, axis=1), weights[kept], of_site, self.counts[:, kept]
+        )
+
     def __len__(self) -> int:
         return len(self.weights)
 
@@ -87,6 +98,9 @@ class Patterns:
         states = self.counts[: self.alphabet.num_states]
         fewest, most = (np.count_nonzero(states, axis=0) - 1).clip(0), states.sum(0) - states.max(0)
         return max(float(np.sqrt(fewest * most) @ self.weights), 1.0)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in self.__dict__.items() if key != "_graph"}
 
     def graph(self, tree: Tree) -> "Graph":
         """The latest graph is kept, since models are often compared on one tree."""

@@ -14,6 +14,8 @@ from phyloq.models.sequence.patterns import Patterns
 from phyloq.models.sequence.substitution import FLAT
 from phyloq.models.transforms import Interval, Positive, Simplex
 
+LARGEST_SHAPE = 1e4
+
 
 class Classes(NamedTuple):
     rates: Floats
@@ -42,7 +44,10 @@ class SiteRates:
         information = 1 + sites * changes / (4 * sites + changes)
         parameters = []
         if model.rates == "G":
-            shape, prior = Positive(1, 0.01, 1000), Prior("lognormal", {"log_mean": 0.0, "log_sd": 1.5})
+            shape, prior = (
+                Positive(1, 0.01, LARGEST_SHAPE),
+                Prior("lognormal", {"log_mean": 0.0, "log_sd": 1.5}),
+            )
             start = np.array([1.0 if model.invariant else 0.6])
             parameters.append(Parameter(self.shape_name, shape, start, prior, information=information / 2))
         if model.rates == "R":
