@@ -1,0 +1,1 @@
+"""phyloq beside its peers. Run `python -m benchmarks [NAME]...`."""
