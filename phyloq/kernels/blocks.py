@@ -32,13 +32,17 @@ def _block(drift: Floats, first: int) -> tuple[float, float, float]:
 
 @kernel
 def is_damped(drift: Floats) -> bool:
-    """Whether C - E C E' keeps ten digits on a tree of height 1. Under weak pull, C is huge and cancels."""
+    """Whether C - E C E' keeps nine digits on a tree of height 1. Under weak pull, C is huge and cancels."""
     slowest, fastest = math.inf, 1.0
     for first in range(0, len(drift), 2):
         a, u, v = _block(drift, first)
         slowest = min(slowest, -a - math.sqrt(max(u * v, 0.0)))
-        fastest = max(fastest, abs(u), abs(v), 100 * math.sqrt(max(-u * v, 0.0)))
-    return slowest > 1e-5 * fastest
+        fastest = max(fastest, abs(u), abs(v))
+        for other in range(0, first, 2):  # Two blocks in resonance.
+            b, x, y = _block(drift, other)
+            if (a + b) ** 2 + abs(u * v - x * y) < -1e-6 * u * v:
+                return False
+    return slowest > 1e-6 * fastest
 
 
 @kernel
@@ -64,7 +68,7 @@ def solve_lyapunov(drift: Floats, noise: Floats) -> Floats:
                 alpha * r + v * p - x * s,
                 alpha * s + v * q - y * r,
             )
-            beta = alpha * alpha + (u * v - x * y)
+            beta = alpha * alpha + (u * v - x * y if i != j else 0.0)
             scale = -1 / (beta * beta - 4 * alpha * alpha * u * v)
             same, cross = beta * scale, -2 * alpha * scale
             result[i, j] = result[j, i] = same * p + cross * u * r

@@ -308,16 +308,18 @@ def solve(factor: Matrix, reciprocals: Matrix, b: Matrix, size: int, columns: in
 
 @subroutine
 def _reflect(normal: Matrix, weight: Vector, b: Matrix, rows: int, columns: int) -> None:
-    """b -= weight n n' b, for the column n."""
-    for j in range(0, columns, 2):
-        right = min(j + 1, columns - 1)
-        p = q = splat(0.0)
+    """b -= weight normal normal' b, four columns at a time."""
+    for j in range(0, columns, 4):
+        k, m, n = min(j + 1, columns - 1), min(j + 2, columns - 1), min(j + 3, columns - 1)
+        p = q = r = s = splat(0.0)
         for i in range(rows):
-            p += normal[i, 0] * b[i, j]
-            q += normal[i, 0] * b[i, right]
-        p, q = p * weight, q * weight
+            x = normal[i, 0]
+            p, q, r, s = p + x * b[i, j], q + x * b[i, k], r + x * b[i, m], s + x * b[i, n]
+        p, q, r, s = p * weight, q * weight, r * weight, s * weight
         for i in range(rows):
-            b[i, j], b[i, right] = b[i, j] - p * normal[i, 0], b[i, right] - q * normal[i, 0]
+            x = normal[i, 0]
+            row = b[i, j] - p * x, b[i, k] - q * x, b[i, m] - r * x, b[i, n] - s * x
+            b[i, j], b[i, k], b[i, m], b[i, n] = row
 
 
 @subroutine

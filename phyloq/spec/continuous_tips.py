@@ -78,7 +78,7 @@ def with_regimes(design: Design, given: Given, place: Place, inputs: Inputs) -> 
     written["tips"] = dict(zip(inputs.names, table.cells(column), strict=True))
     return replace(
         design,
-        regimes=TipRegimes(names, allowed, column),
+        regimes=TipRegimes(names, allowed),
         written={**design.written, "regimes": {key: value for key, value in written.items() if value}},
         carried={**design.carried, column: list(table.cells(column))},
     )
@@ -94,7 +94,7 @@ def with_errors(design: Design, given: Given, place: Place, inputs: Inputs) -> D
     if given == "estimate":
         given = None
     elif isinstance(given, str) and given[:1].isalpha():
-        raise place.error(f"{show(given)} is not a number. Write estimate, or {{columns: [{given}]}}.")
+        raise place.error(f"{show(given)} is no number. Write estimate, or {{columns: [{given}]}}.")
     setting = replace(place, free=False).setting(given, design.columns, domain="nonnegative")
     return replace(design, settings={**design.settings, "measurement_error": setting})
 

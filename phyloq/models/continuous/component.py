@@ -15,7 +15,7 @@ from phyloq.core.tree import Tree
 from phyloq.models.continuous.design import Design
 from phyloq.models.continuous.drifts import DRIFT, Diagonal, Drift, NoDrift, Orthogonal, Sheared, Symmetric
 from phyloq.models.continuous.general import General
-from phyloq.models.continuous.likelihood import Dynamics, Likelihood, stationary_covariance
+from phyloq.models.continuous.likelihood import Dynamics, Likelihood, stationary_covariance, with_margin
 from phyloq.models.continuous.scales import Deviations, Diffusion, Locations, Scales, in_units
 from phyloq.models.parameters import Parameter
 from phyloq.models.parts import Branches, Component, Evaluation, Maximiser, Outcome, Simulated
@@ -191,7 +191,7 @@ class Continuous(Component):
     def stationary(self, values: Values) -> Floats:
         dynamics = self.dynamics(values, dense=True)
         unit = self.scales.diffusion_unit * self.scales.height
-        return stationary_covariance(dynamics.drift, dynamics.diffusion) * unit
+        return stationary_covariance(with_margin(dynamics.drift), dynamics.diffusion) * unit
 
     def summarise(self, values: Values, branches: Branches) -> dict[str, float]:
         own = super().summarise(values, branches)
@@ -225,7 +225,10 @@ class Continuous(Component):
         spec: dict[str, Any] = {"columns": list(design.columns), "model": design.model}
         if design.model == "OU":
             optima = values[OPTIMUM].reshape(-1, size).tolist()
-            spec |= {"drift_form": design.drift_form, "drift": self.drift_matrix(values).tolist()}
+            drift = self.drift_matrix(values)
+            if not design.setting("drift").fixed:
+                drift = with_margin(drift / self.scales.drift_unit) * self.scales.drift_unit
+            spec |= {"drift_form": design.drift_form, "drift": drift.tolist()}
             spec["optimum"] = (
                 dict(zip(design.regimes.names, optima, strict=True)) if design.regimes else optima[0]
             )

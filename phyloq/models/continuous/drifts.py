@@ -15,12 +15,69 @@ from phyloq.core.settings import Prior
 from phyloq.kernels.rotations import pull_back_angles, pull_back_blocks, rotate, stable_blocks
 from phyloq.models.continuous.scales import Diffusion, Scales
 from phyloq.models.parameters import Parameter
-from phyloq.models.transforms import Interval, Positive, Real
+from phyloq.models.transforms import Interval, Positive, Real, Transform
 
 DRIFT, PULL, TILT, SPIN, ANGLES, BASIS = (
     f"continuous.{name}" for name in ("drift", "pull", "tilt", "spin", "angles", "basis")
 )
 _EIGHTH_TURN = np.array([[1.0, 1.0], [-1.0, 1.0]]) / np.sqrt(2)
+
+
+class _Pulls(Positive):
+    def __init__(self, size: int, scales: Scales) -> None:
+        super().__init__(size)
+        self._scales = scales
+
+    def for_optimiser(self) -> Transform:
+        return _SquaredSinh(self.size, self._scales)
+
+
+class _SquaredSinh(Transform):
+    """Like a logarithm for strong pull, and like a square root near 0, which it can therefore reach."""
+
+    def __init__(self, size: int, scales: Scales) -> None:
+        self.size, self._height, (self._least, most) = size, scales.height, scales.pull_range
+        self.upper = np.arcsinh(np.sqrt(most * self._height))
+        self.lower = -self.upper
+
+    def value(self, x: Floats) -> Floats:
+        return np.sinh(x) ** 2 / self._height + self._least
+
+    def coordinates(self, value: Floats) -> Floats:
+        return np.arcsinh(np.sqrt((value - self._least).clip(0) * self._height))
+
+    def pull_back(self, x: Floats, value: Floats, gradient: Floats) -> Floats:
+        return gradient * np.sinh(2 * x) / self._height
+
+    def release(self, x: Floats, gradient: Floats) -> Floats | None:
+        stuck = (np.abs(x) < 0.02) & (gradient > 0.05 * self._height)
+        return np.where(stuck, 0.1, x) if stuck.any() else None
+
+
+class _Tilts(Interval):
+    def __init__(self, size: int) -> None:
+        super().__init__(size, -np.pi / 4, np.pi / 4)
+
+    def for_optimiser(self) -> Transform:
+        return _Sines(self.size)
+
+
+class _Sines(Transform):
+    """Reaches a tilt of 45 degrees, where one eigenvalue may be 0, at a finite coordinate."""
+
+    _MOST = np.pi / 4 - 1e-10
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+    def value(self, x: Floats) -> Floats:
+        return self._MOST * np.sin(x)
+
+    def coordinates(self, value: Floats) -> Floats:
+        return np.arcsin((value / self._MOST).clip(-1, 1))
+
+    def pull_back(self, x: Floats, value: Floats, gradient: Floats) -> Floats:
+        return gradient * self._MOST * np.cos(x)
 
 
 class Drift(ABC):
@@ -52,9 +109,7 @@ class Drift(ABC):
         values = self.nearest(drift)
         self.parameters = [replace(part, value=values[part.name], given=given) for part in self.parameters]
 
-    def _hidden(
-        self, name: str, transform: Real | Positive | Interval, prior: Prior | None, per_tip: float
-    ) -> Parameter:
+    def _hidden(self, name: str, transform: Transform, prior: Prior | None, per_tip: float) -> Parameter:
         labels = tuple(str(index + 1) for index in range(transform.size))
         information = per_tip * self.scales.num_tips
         return Parameter(
@@ -63,7 +118,7 @@ class Drift(ABC):
 
     def _pulls(self, count: int) -> Parameter:
         prior = Prior("lognormal", {"log_mean": -np.log(self.scales.height), "log_sd": 1.5})
-        return self._hidden(PULL, Positive(count, *self.scales.pull_range), prior, 0.1)
+        return self._hidden(PULL, _Pulls(count, self.scales), prior, 0.3)
 
     def _clipped(self, pull: Floats) -> Floats:
         return (pull / self.scales.height).clip(*self.scales.pull_range)
@@ -133,7 +188,7 @@ class _Blocks(Drift):
         spin_prior = Prior("student_t", {"degrees": 4.0, "location": 0.0, "scale": 2.0})
         self.parameters = [
             self._pulls(self.size - pairs),
-            self._hidden(TILT, Interval(pairs, -np.pi / 4, np.pi / 4), flat, 0.02),
+            self._hidden(TILT, _Tilts(pairs), flat, 0.1),
             self._hidden(SPIN, Real(pairs), spin_prior, 0.05),
         ]
 

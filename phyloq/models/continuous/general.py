@@ -5,7 +5,7 @@ import numpy as np
 from phyloq.core.arrays import Bools, Floats, Values
 from phyloq.core.settings import Prior
 from phyloq.models.continuous.drifts import DRIFT, Drift, Sheared
-from phyloq.models.continuous.likelihood import stationary_covariance
+from phyloq.models.continuous.likelihood import stationary_covariance, with_margin
 from phyloq.models.continuous.scales import Scales
 from phyloq.models.coordinates import Coordinates
 from phyloq.models.covariance import Covariance
@@ -57,7 +57,7 @@ class Stable(Transform):
         return (self._left @ turn @ positive @ self._right).ravel()
 
     def coordinates(self, value: Floats) -> Floats:
-        drift = self._whitened(value)
+        drift = with_margin(self._whitened(value))
         covariance = stationary_covariance(drift, 2 * self._half)
         positive = self._positive.coordinates(np.linalg.inv(covariance).ravel())
         return np.append(positive, (drift @ covariance)[self._below])

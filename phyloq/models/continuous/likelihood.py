@@ -32,6 +32,12 @@ class Dynamics(NamedTuple):
     """Variances."""
 
 
+def with_margin(drift: Floats) -> Floats:
+    """The drift, shifted just enough to stay stable under rounding if it lies at the edge of stability."""
+    shortfall = np.linalg.eigvals(drift).real.max() + 1e-11 * np.abs(drift).max()
+    return drift - shortfall * np.eye(len(drift)) if shortfall > 0 else drift
+
+
 def stationary_covariance(drift: Floats, diffusion: Floats) -> Floats:
     """C with S C + C S' + diffusion = 0."""
     size = len(drift)

@@ -1,12 +1,12 @@
 """Which optimum holds along each branch."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
 
-from phyloq.core.arrays import Bools
+from phyloq.core.arrays import Bools, Ints
 from phyloq.core.errors import InputError
 from phyloq.core.tree import Tree
 
@@ -21,6 +21,10 @@ class Regimes(ABC):
     @abstractmethod
     def paint(self, tree: Tree) -> Painting: ...
 
+    @abstractmethod
+    def of_tips(self, tips: Ints) -> "Regimes":
+        """For a tree that is pruned to these tips."""
+
 
 @dataclass(frozen=True, eq=False)
 class TipRegimes(Regimes):
@@ -28,7 +32,9 @@ class TipRegimes(Regimes):
 
     allowed: Bools
     """For each tip, the regimes that it may be in."""
-    column: str
+
+    def of_tips(self, tips: Ints) -> Regimes:
+        return replace(self, allowed=self.allowed[tips])
 
     def paint(self, tree: Tree) -> Painting:
         costs, parents = np.zeros((tree.num_nodes, len(self.names))), tree.parent.tolist()
@@ -52,6 +58,9 @@ class MappedRegimes(Regimes):
     histories: list[list[tuple[int, float]]]
     tips: list[int]
     """The source's tip for each of ours."""
+
+    def of_tips(self, tips: Ints) -> Regimes:
+        return replace(self, tips=[self.tips[tip] for tip in tips])
 
     def paint(self, tree: Tree) -> Painting:
         above, parents = self.source.parent.tolist(), tree.parent.tolist()
