@@ -75,7 +75,6 @@ class Spec(Section):
             columns = ", ".join(list(inputs.traits.columns)[:30])
             raise place.error(f"does not use the table. Name its column of dates with `dates`: {columns}.")
         tree_prior, tree_settings = _read_tree_prior(spec)
-        raw = spec.raw["clock"] or {}
         setup = Setup(
             self._calendar(place, inputs),
             self.model == "relaxed",
@@ -83,15 +82,24 @@ class Spec(Section):
             place["dispersion"].setting(self.dispersion, domain="positive"),
             tree_prior,
             tree_settings,
-            {"model": self.model} | {key: raw[key] for key in raw if key not in ("rate", "dispersion")},
+            self._options(spec.raw["clock"] or {}),
         )
         if inputs.simulation:
             setup = _for_simulation(setup, place, inputs.simulation.defaults)
             if spec.tree.prior is not None:
-                setup = replace(setup, written={**setup.written, "tree": {"prior": spec.tree.prior}})
+                setup = replace(
+                    setup, written={**setup.written, "tree": {"prior": _with_numbers(spec.tree.prior)}}
+                )
         else:
             _require_time_scale(setup, place, (inputs.options.method or spec.method) == "mcmc", inputs)
         return ClockPlan(self, setup)
+
+    def _options(self, raw: Mapping[str, Any]) -> dict[str, Any]:
+        """The keys that were written, other than the parameters, as they are to be written again."""
+        options = {key: getattr(self, key) for key in ("model", *raw) if key not in ("rate", "dispersion")}
+        if isinstance(self.calibrations, list):
+            options["calibrations"] = _with_numbers(self.calibrations)
+        return options
 
     def _calendar(self, place: Place, inputs: Inputs) -> Calendar:
         calendar = Calendar.contemporary(len(inputs.names))
@@ -135,6 +143,18 @@ class Spec(Section):
         serial = self.dates is not None
         with place.blamed():
             return draw_tree(model, values, options.taxa, serial, options.sampling_span, rng)
+
+
+def _with_numbers(given: Given) -> Any:
+    """A raw value with its numbers no longer as text. Tips' names stay text."""
+    if isinstance(given, dict):
+        return {key: item if key == "mrca" else _with_numbers(item) for key, item in given.items()}
+    if isinstance(given, list):
+        return [_with_numbers(item) for item in given]
+    try:
+        return float(given)
+    except (TypeError, ValueError):
+        return given
 
 
 def _read_tree_prior(spec: ModelSpec) -> tuple[str, Mapping[str, Setting]]:

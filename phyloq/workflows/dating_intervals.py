@@ -28,7 +28,9 @@ def add_clock_intervals(plan: ClockPlan, fit: Fit) -> tuple[Floats, Floats]:
     ages, rate = cast(StrictClock, fit.model.provider).ages(fit.values), float(fit.values[RATE][0])
     # A strict clock's intervals also widen with the scatter that the data show.
     excess = float(fit.values[DISPERSION][0] * counts.sites.mean()) if setup.relaxed else dating.excess
-    factor, youngest, oldest = clock_intervals(counts, calendar, ages, rate, excess, setup.rate.fixed)
+    # A correction for bias rests on a guess at the tree's shape, and may be off by half of itself.
+    doubt = None if setup.rate.fixed else np.log(fit.parameters[RATE].get("uncorrected", rate) / rate) / 2
+    factor, youngest, oldest = clock_intervals(counts, calendar, ages, rate, excess, doubt)
     root = np.array([youngest[-1], oldest[-1]])
     spread = np.exp(np.hypot(np.log(factor), QUANTILE * np.sqrt((1 + excess) / (counts.changes.sum() + 1))))
     ends = {

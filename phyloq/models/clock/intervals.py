@@ -26,9 +26,12 @@ class ClockIntervals(NamedTuple):
 
 
 def clock_intervals(
-    counts: Counts, calendar: Calendar, ages: Floats, rate: float, excess: float, fixed_rate: bool
+    counts: Counts, calendar: Calendar, ages: Floats, rate: float, excess: float, doubt: float | None
 ) -> ClockIntervals:
-    """For counts whose variance is 1 + `excess` times their mean."""
+    """For counts whose variance is 1 + `excess` times their mean.
+
+    `doubt` widens the interval of the rate's logarithm, in quadrature. It is None if the rate is known.
+    """
     means, variances = calendar.moments(counts.tree)
     # A branch without a change may still have taken some time.
     lengths = np.maximum(counts.tree.lengths, 0.5 / counts.sites)
@@ -36,7 +39,8 @@ def clock_intervals(
         counts.on(counts.tree.with_lengths(lengths)), means, variances / (1 + excess), rate
     )
     quantile = QUANTILE * np.sqrt(1 + excess)
-    factor = 1.0 if fixed_rate else np.exp(min(quantile * np.sqrt(regression.rate_variance) / rate, WIDEST))
+    sampling = quantile * np.sqrt(regression.rate_variance) / rate
+    factor = 1.0 if doubt is None else np.exp(min(np.hypot(sampling, doubt), WIDEST))
     own = quantile * np.sqrt(regression.age_variances(rate))
     # A change of rate stretches each age about that of the dated nodes which it is reckoned from.
     shifts = np.multiply.outer([factor - 1, 1 / factor - 1], ages + regression.total.date)

@@ -4,6 +4,7 @@ There is a node age for every second branch, so maximising over them biases the 
 an amount that more tips do not reduce. Choosing the best resolution of each polytomy adds to that.
 """
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ from phyloq.search.dating.polytomies import collapsed, resolve_best, resolve_typ
 TIPS_IN_ALL = 4000
 FEWEST, MOST = 3, 30
 """Replicates. A large tree needs few, because each of its estimates varies less."""
-LARGEST_FACTOR = 1.5
+LARGE, LARGEST_FACTOR = 0.1, 2.0
 
 
 class Correction(NamedTuple):
@@ -31,23 +32,36 @@ class Correction(NamedTuple):
 def measure_bias(
     best: Dating, given: Ints, calendar: Calendar, fixed_rate: bool, excess: float, resolving: bool
 ) -> Correction:
-    """Simulate on a typical tree, with counts of the given excess variance, and date them as the data were."""
-    rng, num_tips = np.random.default_rng(0), best.counts.tree.num_tips
-    prior = partial(Exponential, height=best.height, serial=calendar.is_serial, settings={})
-    truth = resolve_typical(best, given, calendar, prior, excess, rng)[0]
-    tree, sites, rate = truth.counts.tree, truth.counts.sites, best.rate if fixed_rate else None
+    """`excess` is a first guess. A large bias depends on the rate, so it is measured again where it points."""
+    factor, truth = 1.0, best
+    for _ in range(2):
+        rate, deviance = _simulate(truth, given, calendar, fixed_rate, excess, resolving)
+        factor = float(np.clip(factor + 1 - rate / best.rate, 1 / LARGEST_FACTOR, LARGEST_FACTOR))
+        corrected = max((1 + excess) * best.deviance / (deviance + 1e-9) - 1, 0.0)
+        if fixed_rate or abs(factor - 1) < LARGE:
+            break
+        truth = replace(best, rate=factor * best.rate)
+    return Correction(factor, corrected)
+
+
+def _simulate(
+    start: Dating, given: Ints, calendar: Calendar, fixed_rate: bool, excess: float, resolving: bool
+) -> tuple[float, float]:
+    """The mean rate and deviance of fits to counts that are drawn on a typical tree at the start's rate."""
+    rng, num_tips = np.random.default_rng(0), start.counts.tree.num_tips
+    prior = partial(Exponential, height=start.height, serial=calendar.is_serial, settings={})
+    truth = resolve_typical(start, given, calendar, prior, excess, rng)[0]
+    tree, sites, rate = truth.counts.tree, truth.counts.sites, truth.rate if fixed_rate else None
     # A linear estimate with fixed weights has no bias and shares most of the noise, so it is subtracted.
-    weights = Regression.on(truth.counts.on(tree.with_lengths(truth.expected)), calendar, best.rate).weights
-    rates, deviances = [], []
+    weights = Regression.on(truth.counts.on(tree.with_lengths(truth.expected)), calendar, truth.rate).weights
+    means, results = truth.expected * sites, []
     for _ in range(min(max(TIPS_IN_ALL // num_tips, FEWEST), MOST)):
-        means = truth.expected * sites
         lengths = rng.poisson(rng.gamma(means / excess, excess) if excess > 0 else means) / sites
         counts = truth.counts.on(tree.with_lengths(lengths))
         if resolving:
             dating = resolve_best(collapsed(counts, calendar, keep_root=False), calendar, rate)[0]
         else:
             dating = date_counts(counts, calendar, rate)
-        rates.append(dating.rate - weights @ (lengths - truth.expected))
-        deviances.append(dating.deviance)
-    factor = 1 / np.clip(np.mean(rates) / best.rate, 1 / LARGEST_FACTOR, LARGEST_FACTOR)
-    return Correction(float(factor), max((1 + excess) * best.deviance / (np.mean(deviances) + 1e-9) - 1, 0.0))
+        results.append((dating.rate - weights @ (lengths - truth.expected), dating.deviance))
+    mean_rate, mean_deviance = np.mean(results, 0).tolist()
+    return mean_rate, mean_deviance

@@ -11,7 +11,9 @@ SITES = np.array([500.0, 0.0])
 @pytest.mark.parametrize("dispersion", [1e-4, 1e-2])
 @pytest.mark.parametrize("changes", [0.0, 1.0, 7.0])
 def test_the_integral_is_exact_for_a_count_times_a_linear_function(expected, dispersion, changes):
-    term, table = integrate_lengths(np.array([expected, 0]), dispersion, np.array([changes, 0]), SITES, -1, -1)
+    term, table = integrate_lengths(
+        np.array([expected, 0]), dispersion, np.array([changes, 0]), SITES, -1, -1
+    )
     length = table[LENGTH, 0]
     found = np.exp(term) * length**changes * np.exp(-500 * length) * (2 + 300 * length)
 
@@ -26,7 +28,9 @@ def test_the_integral_is_exact_for_a_count_times_a_linear_function(expected, dis
 def test_scores_under_their_prior_give_gamma_lengths(shape, changes):
     dispersion, scores = 1e-4, np.linspace(-25, 6, 6001)
     expected, counts = np.array([shape * dispersion, 0]), np.array([changes, 0])
-    pairs = [standardised_lengths(score, expected, dispersion, counts, SITES, -1, -1) for score in scores[:, None]]
+    pairs = [
+        standardised_lengths(score, expected, dispersion, counts, SITES, -1, -1) for score in scores[:, None]
+    ]
     density, lengths = np.exp([term for term, _ in pairs]), np.array([table[LENGTH, 0] for _, table in pairs])
     cumulative = integrate.cumulative_trapezoid(density, scores, initial=0)
     usable = lengths > 1e-300

@@ -40,7 +40,9 @@ def awkward_calendar(counts, calendar, ages):
     youngest[0], oldest[0], youngest[1], oldest[1] = ages[0] - 0.5, ages[0] + 0.5, -np.inf, np.inf
 
     def tips_of(node):
-        return (node,) if node < tree.num_tips else sum((tips_of(child) for child in tree.children_of(node)), ())
+        return (
+            (node,) if node < tree.num_tips else sum((tips_of(child) for child in tree.children_of(node)), ())
+        )
 
     exact, bounded = tree.num_tips + 1, tree.num_tips + 4
     normal = Prior("normal", {"mean": ages[-1], "sd": 2.0})
@@ -56,7 +58,9 @@ def build(relaxed, span=10.0, **options):
     counts, calendar, ages, rate = dated_counts(10, 3, span=span)
     calendar = awkward_calendar(counts, calendar, ages) if span else calendar
     start = Start(ages, counts.changes, counts.sites, {RATE: np.array([rate]), DISPERSION: np.array([2e-3])})
-    clock = (RelaxedClock if relaxed else StrictClock)(counts.tree, Setup(calendar, relaxed, **options), start)
+    clock = (RelaxedClock if relaxed else StrictClock)(
+        counts.tree, Setup(calendar, relaxed, **options), start
+    )
     return Model(clock, [Poisson(counts, True), Poisson(counts, False)])
 
 
@@ -68,8 +72,12 @@ def test_likelihood_gradients(relaxed, for_optimiser):
     x = coordinates.vector(model.values)
     values = coordinates.values(x)
     assert values[AGES] == pytest.approx(model.values[AGES])
-    expected = differences(lambda x: model.log_likelihood(coordinates.values(x)), x, 1e-8 if for_optimiser else 1e-6)
-    assert coordinates.pull_back(x, values, model.evaluate(values)[1]) == pytest.approx(expected, rel=1e-4, abs=1e-4)
+    expected = differences(
+        lambda x: model.log_likelihood(coordinates.values(x)), x, 1e-8 if for_optimiser else 1e-6
+    )
+    assert coordinates.pull_back(x, values, model.evaluate(values)[1]) == pytest.approx(
+        expected, rel=1e-4, abs=1e-4
+    )
 
 
 @pytest.mark.parametrize(

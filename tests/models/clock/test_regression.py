@@ -49,7 +49,9 @@ def test_messages_solve_the_normal_equations(name, dated_root):
 def test_root_costs_match_rerooting_and_vanish_at_the_true_root():
     counts, calendar, _, rate = dated_counts(15, 10, noisy=False)
     unrooted = counts.on(unroot(counts.tree))
-    costs, rates = Regression.of(unrooted, *calendar.moments(unrooted.tree), rate, rooted=False).root_costs(None)
+    costs, rates = Regression.of(unrooted, *calendar.moments(unrooted.tree), rate, rooted=False).root_costs(
+        None
+    )
     assert costs.min() == pytest.approx(0, abs=1e-8)
     assert rates[costs.argmin()] == pytest.approx(rate)
     for node in np.flatnonzero(costs > 1e-6):  # The best place on any other branch is one of its ends.

@@ -41,7 +41,9 @@ def test_it_reaches_the_maximum_that_a_general_solver_finds(seed):
 
     bounds = [(calendar.youngest[0], calendar.oldest[0])] + [(0, None)] * 9
     start = np.concatenate((ages[:1], ages[9:], [rate * 1000]))
-    solved = optimize.minimize(cost, start, bounds=bounds, constraints={"type": "ineq", "fun": durations}, tol=1e-10)
+    solved = optimize.minimize(
+        cost, start, bounds=bounds, constraints={"type": "ineq", "fun": durations}, tol=1e-10
+    )
     dating = date_counts(counts, calendar, None)
     found = np.concatenate((dating.ages[:1], dating.ages[9:], [dating.rate * 1000]))
     assert durations(found).min() > 0

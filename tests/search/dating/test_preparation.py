@@ -60,8 +60,13 @@ def test_sweeps_sample_the_three_resolutions_of_a_trichotomy():
         durations = np.where(np.arange(3) == outer, root, age) - tip_ages
         return np.prod(durations ** changes[:3]) * np.exp(-0.8 * (durations.sum() + root - age) - 0.5 * age)
 
-    masses = [integrate.quad(density, np.delete(tip_ages, outer).max(), root, (outer,))[0] for outer in range(3)]
-    parent, children = np.array([3, 3, 4, 4, -1], np.int32), np.array([[0, 0]] * 3 + [[0, 1], [2, 3]], np.int32)
+    masses = [
+        integrate.quad(density, np.delete(tip_ages, outer).max(), root, (outer,))[0] for outer in range(3)
+    ]
+    parent, children = (
+        np.array([3, 3, 4, 4, -1], np.int32),
+        np.array([[0, 0]] * 3 + [[0, 1], [2, 3]], np.int32),
+    )
     ages, rng, seen = np.append(tip_ages, [2.0, root]), np.random.default_rng(0), np.zeros(3)
     grid, exposures, movable = np.array([0.0, root]), np.full(5, 0.8), np.array([3])
     for swaps, uniforms in zip(rng.integers(4, size=(20000, 3, 2)), rng.random((20000, 5)), strict=True):
@@ -124,3 +129,11 @@ def test_the_correction_removes_the_bias_of_the_rate():
     joint, corrected = np.mean(errors, 0)
     assert joint < -0.02
     assert abs(corrected) < 0.015
+
+
+def test_a_clade_with_one_wrong_year_is_named():
+    counts, calendar, ages, _ = dated_counts(60, 8, 2)
+    mask = next(mask for mask in clades(counts.tree) if mask.bit_count() == 4)
+    members = np.array([bool(mask >> tip & 1) for tip in range(60)])
+    wrong = calendar.oldest - 8 * members
+    assert np.array_equal(prepare(counts, Calendar(wrong, wrong)).outliers, members)
