@@ -18,18 +18,26 @@ BUG, BAD_INPUT = 1, 2
 
 
 def main() -> NoReturn:
-    # Importing Numba makes 300,000 objects and no garbage, which the default thresholds scan many times.
-    gc.set_threshold(500_000, 5, 5)
+    _postpone_garbage_collection()
     # Our own threads and processes use the cores, and BLAS on one thread gives the same sums everywhere.
     os.environ.update(dict.fromkeys(BLAS_VARIABLES, "1"))
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     status = execute(sys.argv[1:])
+    signal.alarm(0)
     if "mpi4py.MPI" in sys.modules:
         sys.exit(status)
     atexit._run_exitfuncs()
     os._exit(status)  # Taking the interpreter apart would add a tenth of a second.
+
+
+def _postpone_garbage_collection() -> None:
+    """Imports make many objects and no garbage. Collect only after a second, or once there are workers."""
+    gc.disable()
+    signal.signal(signal.SIGALRM, lambda *_: gc.enable())
+    signal.alarm(1)
+    os.register_at_fork(before=gc.freeze, after_in_child=gc.enable)
 
 
 def execute(arguments: Sequence[str]) -> int:

@@ -4,6 +4,7 @@ import sys
 import time
 from typing import Any, Self
 
+from phyloq.workflows import stopping
 from phyloq.workflows.logs import log
 
 SECONDS_BEFORE_BAR = 1.0
@@ -25,6 +26,8 @@ class Progress:
             self._bar.close()
 
     def update(self, steps: int = 1, status: str = "") -> None:
+        if not stopping.state.deferring:
+            stopping.check()  # An exception that a signal raises inside a finaliser is lost.
         self.done += steps
         now = time.monotonic()
         if self._bar is not None:

@@ -30,11 +30,10 @@ def check() -> None:
 
 
 def receive(number: int, _frame: object = None) -> None:
-    if state.received:
-        return
-    state.received = number
-    for listener in state.listeners:
-        listener()
+    if not state.received:
+        state.received = number
+        for listener in state.listeners:
+            listener()
     if not state.deferring:
         check()
 

@@ -3,6 +3,7 @@
 import os
 import pickle
 import signal
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -72,7 +73,7 @@ class Workers:
                 yield result
         except BrokenExecutor:
             raise ChildProcessError(
-                "A worker process was killed, perhaps for lack of memory. Ask for more memory or give a lower "
+                "A worker process was killed, perhaps for lack of memory. Ask for more or give a lower "
                 "--threads. The same command resumes the run."
             ) from None
         finally:
@@ -92,6 +93,9 @@ class LocalWorkers(Workers):
         self.count = self._threads = threads
         self._pool: Any = None
         self._size = 0
+        multiprocessing = sys.modules.get("multiprocessing")
+        if multiprocessing and multiprocessing.current_process().daemon:  # It may not have children.
+            self.count = 1
 
     def threads_each(self, num_tasks: int) -> int:
         return self._threads // max(1, min(self.count, num_tasks))

@@ -1,0 +1,3 @@
+from phyloq.cli.main import main
+
+main()

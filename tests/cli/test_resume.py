@@ -1,0 +1,115 @@
+import gzip
+import signal
+from pathlib import Path
+
+import pytest
+
+from phyloq.workflows.outputs import Outputs
+from tests.commands import FIT, files, result, start, wait_until, write_alignment
+
+MCMC = FIT + " --method mcmc --chains 2"
+
+
+def test_the_same_command_prints_the_finished_run_and_touches_nothing(command):
+    first = command(FIT)
+    before = files()
+    assert command(FIT + " -T 2").out == first.out
+    assert command(FIT + " --print tree").out == Path("gene.phyloq.nwk").read_text()
+    assert files() == before
+
+
+def test_inputs_are_compared_by_content(command):
+    Path("model.yaml").write_text("sequence: {model: HKY}")
+    command("fit gene.fasta -t tree.nwk -m model.yaml")
+    Path("moved.fa.gz").write_bytes(gzip.compress(Path("gene.fasta").read_bytes()))
+    Path("model.yaml").write_text("# A comment\nsequence:\n  model: HKY\n")
+    assert "has finished" in command("fit moved.fa.gz -t tree.nwk -m model.yaml --prefix gene.phyloq").err
+    write_alignment("gene.fasta", seed=1)
+    assert "the alignment file" in command(FIT, status=2).err
+
+
+@pytest.mark.parametrize(
+    ("change", "name"),
+    [("+G4", "the model's sequence"), (" --seed 2", "--seed (it was 1)"), (" --fix-lengths", "--fix-lengths")],
+)
+def test_a_change_is_refused_and_named(command, change, name):
+    command(FIT + " --seed 1")
+    before = files()
+    assert name in command(FIT + change, status=2).err
+    assert files() == before
+
+
+def test_more_outputs_continue_the_run_and_fewer_lose_none(command):
+    command(FIT)
+    first = result()
+    command(FIT + " --ancestral")
+    assert set(result()["files"]) > set(first["files"])
+    assert result()["provenance"]["seed"] == first["provenance"]["seed"]
+    before = files()
+    command(FIT)
+    assert files() == before
+
+
+def test_a_deleted_output_is_written_again(command):
+    command(FIT)
+    tree = Path("gene.phyloq.nwk").read_text()
+    Path("gene.phyloq.nwk").unlink()
+    assert command(FIT + " --print tree").out == tree
+
+
+def test_redo_keeps_every_old_file_and_leaves_others_alone(command):
+    Path("gene.phyloq.notes.txt").write_text("mine")
+    command(FIT + " --ancestral")
+    first, suffixes = Path("gene.phyloq.json").read_bytes(), result()["files"]
+    command(FIT + "+I --redo")
+    assert {path.name for path in Path("gene.phyloq.old").iterdir()} == {f"gene.phyloq.{s}" for s in suffixes}
+    second = Path("gene.phyloq.json").read_bytes()
+    command(FIT + "+G4 --redo")
+    assert {first, second} <= set(files("gene.phyloq.old").values())
+    assert Path("gene.phyloq.notes.txt").read_text() == "mine"
+    assert not Path("gene.phyloq.nex").exists()
+
+
+@pytest.mark.parametrize("name", ["mine.nwk", "mine.json"])
+def test_a_file_from_elsewhere_is_not_overwritten(command, name):
+    Path(name).write_text("[1]")
+    assert f"{name} exists" in command(FIT + " --prefix mine", status=2).err
+    command(FIT + " --prefix mine --redo")
+    assert Path("mine.old", name).read_text() == "[1]"
+
+
+def test_a_run_that_was_refused_late_does_not_block_its_correction(command):
+    Path("zero.nwk").write_text("((a:0,b:0):0.1,(c:0.1,d:0.1):0.1,e:0.1);")
+    message = command("fit gene.fasta -t zero.nwk -m JC --fix-lengths", status=2).err
+    assert "'a'" in message and "'b'" in message
+    command("fit gene.fasta -t zero.nwk -m JC")
+
+
+def test_two_runs_cannot_share_a_prefix(command, monkeypatch):
+    monkeypatch.setattr("phyloq.workflows.outputs.SECONDS_FOR_LOCK", 0)
+    with Outputs(Path("gene.phyloq")).locked():
+        assert "Another run" in command(FIT + " --redo", status=2).err
+    command(FIT)
+
+
+def test_an_unconverged_run_is_written_and_can_be_extended(command):
+    command(MCMC + " --draws 20", status=3)
+    assert not result()["converged"]
+    command(MCMC + " --draws 30 --allow-unconverged")
+    assert result()["mcmc"]["draws"] == 30
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_run_resumes_with_its_seed(command, number):
+    command(MCMC + " --draws 5 --prefix warm", status=3)
+    with start(MCMC + " --draws 10000000 -T 2") as process:
+        children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
+        wait_until(lambda: len(children.read_text().split()) == 2)
+        process.send_signal(number)
+        logged = process.communicate(timeout=60)[1]  # The pipe closes only once the workers have gone too.
+    assert process.returncode == (-number if number == signal.SIGKILL else 128 + number)
+    assert "Traceback" not in logged
+    assert not Path("gene.phyloq.json").exists()
+    assert "differs in" in command(FIT, status=2).err
+    command(MCMC + " --draws 20", status=3)
+    assert f"seed {result()['provenance']['seed']}," in logged
