@@ -79,10 +79,9 @@ def test_a_file_from_elsewhere_is_not_overwritten(command, name):
 
 
 def test_a_run_that_was_refused_late_does_not_block_its_correction(command):
-    Path("zero.nwk").write_text("((a:0,b:0):0.1,(c:0.1,d:0.1):0.1,e:0.1);")
-    message = command("fit gene.fasta -t zero.nwk -m JC --fix-lengths", status=2).err
-    assert "'a'" in message and "'b'" in message
-    command("fit gene.fasta -t zero.nwk -m JC")
+    command("simulate -m HKY --taxa 4 --prefix sim", status=2)
+    assert not list(Path().glob("sim.*"))
+    command("simulate -m HKY --taxa 4 --prefix sim --defaults")
 
 
 def test_two_runs_cannot_share_a_prefix(command, monkeypatch):
