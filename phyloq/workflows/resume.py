@@ -21,6 +21,8 @@ from phyloq.workflows.outputs import Outputs
 Kind = TypeVar("Kind", bound=Options)
 
 LIMITS = ("target_ess", "draws", "max_time")
+_BOOTSTRAPS = ("bootstrap", "standard_bootstrap")
+"""One replaces the other."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,6 +116,8 @@ def opened(
             seed = earlier["seed"] if options.seed is None else seed
             _refuse_changes(earlier, request.provenance(seed), outputs)
             kept = {name: x for name, x in earlier["outputs"].items() if not getattr(options, name)}
+            if any(getattr(options, name, 0) for name in _BOOTSTRAPS):
+                kept = {name: x for name, x in kept.items() if name not in _BOOTSTRAPS}
             options = replace(options, **kept)
         options = replace(options, seed=seed)
         provenance = replace(request, options=options).provenance(seed)
