@@ -79,7 +79,11 @@ def commands_page() -> str:
     for name, command in phyloq.commands.items():
         context = click.Context(command, info_name=name)
         usage = " ".join(command.collect_usage_pieces(context))
-        blocks += [f"## phyloq {name}", f"```text\nphyloq {name} {usage}\n```", inspect.cleandoc(command.help)]
+        blocks += [
+            f"## phyloq {name}",
+            f"```text\nphyloq {name} {usage}\n```",
+            inspect.cleandoc(command.help),
+        ]
         if records := list(filter(None, (param.get_help_record(context) for param in command.params))):
             blocks.append(table(["Option", "Meaning"], ((f"`{option}`", text) for option, text in records)))
     return "\n\n".join([*blocks, COMMANDS_END])
@@ -90,7 +94,9 @@ def section(name: str, struct: Any) -> list[str]:
     for field in types.type_info(struct).fields:
         meaning, takes = field.type.extra_json_schema["description"], describe(field.type)
         if field.default is not None and not field.required:
-            meaning += f" Default: `{str(field.default).lower() if field.default in (0, 1) else field.default}`."
+            meaning += (
+                f" Default: `{str(field.default).lower() if field.default in (0, 1) else field.default}`."
+            )
         rows.append([f"`{field.encode_name}`", "" if takes == "a value" else takes, meaning])
     about = [inspect.cleandoc(struct.__doc__)] if struct.__doc__ else []
     return [f"## `{name}`", *about, table(["Key", "Takes", "Meaning"], rows)]

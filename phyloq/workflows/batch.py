@@ -111,7 +111,7 @@ def _clear_the_way(outputs: Outputs, tasks: Sequence[Task], redo: bool) -> None:
     trees = replace(outputs, prefix=folder / "trees")
     trees.refuse_input("nwk")
     if not redo:
-        if trees.path("nwk").exists() and outputs.provenance() is None:
+        if trees.path("nwk").exists() and not outputs.path("log").exists():
             raise InputError(
                 f"{trees.path('nwk')} exists, and is not from this run. Choose another --prefix."
             )

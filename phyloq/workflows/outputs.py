@@ -9,7 +9,7 @@ import fcntl
 import os
 import shutil
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
@@ -87,18 +87,22 @@ class Outputs:
             return list(dict.fromkeys(listed.read_text(encoding="utf-8").splitlines()))
         return (self.result() or {}).get("files", [])
 
-    def begin(self, provenance: dict[str, Any], suffixes: Iterable[str]) -> None:
-        """Record the run, once sure that the files that it is certain to write are its own."""
-        owned = self.owned()
+    def begin(self, provenance: dict[str, Any], suffixes: Sequence[str]) -> None:
+        """Record the run, and claim the files that it is sure to write."""
+        owned = dict.fromkeys(self.owned())
         for suffix in suffixes:
             self.refuse_input(suffix)
-            if suffix not in owned and suffix != "log" and _has_content(self.path(suffix)):
-                raise InputError(
-                    f"{self.path(suffix)} exists, and is not from this run. Choose another --prefix, or give "
-                    f"--redo to move it to {self.path('old')}/."
-                )
+        in_the_way = [s for s in suffixes if s not in owned and s != "log" and _has_content(self.path(s))]
+        # A pipeline deletes a run's result to have it made again, and then only the log says whose they are.
+        if in_the_way and not ("log" in suffixes and _is_run_log(self.path("log"))):
+            raise InputError(
+                f"{self.path(in_the_way[0])} exists, and is not from this run. Choose another --prefix, or "
+                f"give --redo to move it to {self.path('old')}/."
+            )
+        for suffix in in_the_way:
+            _move_into(self.path("old"), self.path(suffix))
         self.path("checkpoint").mkdir(exist_ok=True)
-        write_pieces(self.checkpoint(_OWNED), (f"{suffix}\n" for suffix in owned))
+        write_pieces(self.checkpoint(_OWNED), (f"{suffix}\n" for suffix in owned | dict.fromkeys(suffixes)))
         write_pieces(self.checkpoint(_PROVENANCE), [to_json({"format": FORMAT, "provenance": provenance})])
 
     def refuse_input(self, suffix: str) -> None:
@@ -110,7 +114,7 @@ class Outputs:
         """The path to write. A file of someone else's that is in the way goes to PREFIX.old/."""
         if suffix not in self.owned():
             self.refuse_input(suffix)
-            if suffix != "log" and _has_content(self.path(suffix)):
+            if _has_content(self.path(suffix)):
                 _move_into(self.path("old"), self.path(suffix))
             with self.checkpoint(_OWNED).open("a", encoding="utf-8") as stream:
                 stream.write(f"{suffix}\n")
@@ -121,15 +125,13 @@ class Outputs:
 
     def finish(self, document: dict[str, Any]) -> None:
         """Write the result, which marks the run as finished."""
-        path = self.claim(self.result_suffix)
-        document["files"] = [suffix for suffix in self.owned() if self.path(suffix).exists()]
-        document["files"] = list(dict.fromkeys([self.result_suffix, *document["files"]]))
-        write_pieces(path, [to_json(document)])
+        document["files"] = [s for s in self.owned() if s == self.result_suffix or self.path(s).exists()]
+        write_pieces(self.path(self.result_suffix), [to_json(document)])
         self._drop_empty_checkpoint()
 
     def abandon(self) -> None:
         """Forget a run that was refused before it saved anything, so that a corrected one can follow it."""
-        written = {suffix for suffix in self.owned() if self.path(suffix).exists()}
+        written = {suffix for suffix in self.owned() if _has_content(self.path(suffix))}
         if written <= {"log", *(self.result() or {}).get("files", [])}:
             self._drop_empty_checkpoint()
 
@@ -167,6 +169,12 @@ def _try_lock(path: Path) -> int | None:
 def _has_content(path: Path) -> bool:
     """An empty file is one that the shell has just made for standard output."""
     return path.exists() and path.stat().st_size > 0
+
+
+def _is_run_log(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as stream:
+        return b"  phyloq " in stream.readline(100)
+    return False
 
 
 def _read_json(path: Path) -> dict[str, Any] | None:

@@ -129,7 +129,7 @@ def opened(
         outputs.begin(provenance, suffixes)
         try:
             if "log" in suffixes:
-                stack.enter_context(logging_to(outputs.claim("log")))
+                stack.enter_context(logging_to(outputs.path("log")))
             if earlier is not None:
                 log.info("Continuing the run in %s with its seed, %d.", outputs.prefix, seed)
             yield Opened(options, provenance)

@@ -1,6 +1,6 @@
 """`phyloq simulate`: data from the same models that `fit` uses."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -17,7 +17,7 @@ from phyloq.io.alignments import fasta_pieces
 from phyloq.io.newick import format_newick
 from phyloq.io.nexus import format_nexus
 from phyloq.io.tables import table_lines
-from phyloq.io.text import recording, replacing
+from phyloq.io.text import recording, replacing, write_pieces
 from phyloq.io.trees import read_tree, require_lengths
 from phyloq.spec.model_spec import (
     TRAIT_MODELS,
@@ -197,22 +197,20 @@ def _replicate(design: _Design, run: Run, label: str, stream: IO[bytes] | None =
             map(str.encode, table_lines(table)) if sequences is None else fasta_pieces(sequences)
         )
         return simulation
-    _write_sequences(run.path(f"{label}fasta") if sequences is not None else None, sequences)
-    if simulation.traits:
-        run.write(f"{label}traits.tsv", table_lines(table))
+    outputs = run.outputs
+    if outputs is not None and sequences is not None:
+        with replacing(outputs.path(f"{label}fasta"), "wb") as fasta:
+            fasta.writelines(fasta_pieces(sequences))
     if options.history:
         simulation.history = format_nexus(tree, {k: x for draw in draws for k, x in draw.annotations.items()})
-        run.write(f"{label}true.nex", [simulation.history])
-    run.write(f"{label}true.nwk", [simulation.tree, "\n"])
-    if run.outputs is not None:
-        run.write(f"{label}true.model.yaml", [format_spec(sections, folder)])
+    if outputs is not None:
+        if simulation.traits:
+            write_pieces(outputs.path(f"{label}traits.tsv"), table_lines(table))
+        if simulation.history:
+            write_pieces(outputs.path(f"{label}true.nex"), [simulation.history])
+        write_pieces(outputs.path(f"{label}true.nwk"), [simulation.tree, "\n"])
+        write_pieces(outputs.path(f"{label}true.model.yaml"), [format_spec(sections, folder)])
     return simulation if design.keep else Simulation(run.seed, (), "", {})
-
-
-def _write_sequences(path: Path | None, sequences: Iterator[tuple[str, bytes]] | None) -> None:
-    if path is not None and sequences is not None:
-        with replacing(path, "wb") as stream:
-            stream.writelines(fasta_pieces(sequences))
 
 
 def _draw(

@@ -41,7 +41,9 @@ def test_a_fit_writes_its_files_and_a_summary_that_fits_the_screen(command):
 
 def test_the_written_model_and_tree_reproduce_the_likelihood(command):
     command(FIT + "+I+G4 --prefix out/first")
-    printed = command("fit gene.fasta -t out/first.nwk --fix-lengths -m out/first.model.yaml --print json --quiet")
+    printed = command(
+        "fit gene.fasta -t out/first.nwk --fix-lengths -m out/first.model.yaml --print json --quiet"
+    )
     again = json.loads(printed.out)
     assert again["log_likelihood"] == pytest.approx(result("out/first")["log_likelihood"], abs=1e-8)
     assert again["num_parameters"] == 0
@@ -142,4 +144,6 @@ def test_bash_completes_commands_options_and_choices(command):
         ask = f"COMP_WORDS=(phyloq {words}); COMP_CWORD={len(words.split())}; _phyloq_completion phyloq"
         environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
         shell = ["bash", "-c", f"{script}\n{ask}; echo $COMPREPLY"]
-        assert subprocess.run(shell, env=environment, capture_output=True, text=True).stdout == expected + "\n"
+        assert (
+            subprocess.run(shell, env=environment, capture_output=True, text=True).stdout == expected + "\n"
+        )

@@ -28,7 +28,11 @@ def test_fit_returns_what_the_command_prints_and_writes_nothing(command):
 def test_a_batch_returns_a_list(command):
     write_alignment("other.fasta", seed=1)
     batch = phyloq.fit(["gene.fasta", "absent.fasta", "other.fasta"], tree="tree.nwk", model="JC", threads=2)
-    assert [(job.name, "error" in job) for job in batch] == [("gene", False), ("absent", True), ("other", False)]
+    assert [(job.name, "error" in job) for job in batch] == [
+        ("gene", False),
+        ("absent", True),
+        ("other", False),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -100,7 +104,12 @@ def test_the_best_root_is_at_least_as_likely_as_any_other(command):
     unrest = "UNREST{9,1,1,1,9,1,1,1,9,9,1,1}"
     simulated = phyloq.simulate(unrest, taxa=6, sites=2000, height=0.5, seed=1, prefix="sim")
     keywords = {"model": unrest, "fix_lengths": True}
-    best, tree = phyloq.fit("sim.fasta", tree="sim.true.nwk", root="best", **keywords), parse_newick(simulated.tree)
+    best, tree = (
+        phyloq.fit("sim.fasta", tree="sim.true.nwk", root="best", **keywords),
+        parse_newick(simulated.tree),
+    )
     for node in range(tree.root):
         Path("other.nwk").write_text(format_newick(reroot(tree, node)))
-        assert phyloq.fit("sim.fasta", tree="other.nwk", **keywords).log_likelihood < best.log_likelihood + 0.1
+        assert (
+            phyloq.fit("sim.fasta", tree="other.nwk", **keywords).log_likelihood < best.log_likelihood + 0.1
+        )

@@ -30,7 +30,11 @@ def test_inputs_are_compared_by_content(command):
 
 @pytest.mark.parametrize(
     ("change", "name"),
-    [("+G4", "the model's sequence"), (" --seed 2", "--seed (it was 1)"), (" --fix-lengths", "--fix-lengths")],
+    [
+        ("+G4", "the model's sequence"),
+        (" --seed 2", "--seed (it was 1)"),
+        (" --fix-lengths", "--fix-lengths"),
+    ],
 )
 def test_a_change_is_refused_and_named(command, change, name):
     command(FIT + " --seed 1")
@@ -55,6 +59,15 @@ def test_a_deleted_output_is_written_again(command):
     tree = Path("gene.phyloq.nwk").read_text()
     Path("gene.phyloq.nwk").unlink()
     assert command(FIT + " --print tree").out == tree
+
+
+def test_deleting_the_result_lets_a_pipeline_run_it_afresh(command):
+    command(FIT)
+    model = Path("gene.phyloq.model.yaml").read_text()
+    Path("gene.phyloq.json").unlink()
+    write_alignment("gene.fasta", seed=1)
+    command(FIT)
+    assert Path("gene.phyloq.old/gene.phyloq.model.yaml").read_text() == model
 
 
 def test_redo_keeps_every_old_file_and_leaves_others_alone(command):

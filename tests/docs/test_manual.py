@@ -23,7 +23,9 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if EXAMPLE.search(p.read_text())], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if EXAMPLE.search(p.read_text())], ids=lambda page: page.name
+)
 def test_the_examples_run(page, tmp_path):
     """Each shell block in order, and then the Python blocks as one script, in a folder like the checkout."""
     for name in ("data", "configs"):
@@ -34,5 +36,7 @@ def test_the_examples_run(page, tmp_path):
         commands.append([sys.executable, "-c", script])
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     for command in commands:
-        done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=600)
+        done = subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=600
+        )
         assert done.returncode == 0, f"{command[-1]}\n{done.stderr}"
