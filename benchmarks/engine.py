@@ -66,8 +66,7 @@ def phylograd_seconds(alignment: Path, tree: Path) -> float:
 
     nodes = read_tree(tree)
     data = read_alignment(alignment).rows(nodes.names)
-    with np.errstate(divide="ignore"):
-        tips = np.log(data.alphabet.profiles)[np.unique(data.codes, axis=1).T]
+    tips = data.alphabet.profiles[np.unique(data.codes, axis=1).T]
     peer = phylo_grad.FelsensteinTree(nodes.parent, nodes.lengths.clip(1e-8), tips, 1e-8)
     exchange = np.array([[[0, 1, 3, 0.8], [0, 0, 1.2, 4], [0, 0, 0, 1], [0, 0, 0, 0]]])
     return best_time(lambda: peer.calculate_gradients(exchange, np.sqrt([[0.3, 0.2, 0.24, 0.26]])), 5)

@@ -203,7 +203,7 @@ def branch_likelihood(columns: Columns, length: float) -> tuple[float, float, fl
 def best_length(columns: Columns, length: float, tolerance: float) -> tuple[float, float]:
     """Climb the tabulated branch until a step promises less than `tolerance`; return (value, length).
 
-    The steps are Newton's on t dL/dt, which is linear in t where changes are Poisson. The last is not checked.
+    The steps are Newton's on t dL/dt, which is linear in t for Poisson changes. The last is not checked.
     """
     best_value, best = -1e300, length
     for _ in range(24):

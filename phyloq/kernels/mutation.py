@@ -8,7 +8,7 @@ from phyloq.kernels.jit import kernel
 
 @kernel
 def mutate(above: Any, matrix_of_site: Ints, matrices: Floats, uniforms: Floats, below: Any) -> None:
-    """Site i moves by row above[i] of matrices[matrix_of_site[i]]. Staying is tried first, as the usual case."""
+    """Site i moves by row above[i] of matrices[matrix_of_site[i]]. Staying is tried first."""
     for site in range(len(above)):
         matrix, old = matrix_of_site[site], above[site]
         new, left = old, uniforms[site] - matrices[matrix, old, old]

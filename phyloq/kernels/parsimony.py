@@ -33,7 +33,7 @@ def _combine(fitch: Fitch, a: Any, b: Any) -> Any:
 
 
 @subroutine
-def _join(fitch: Fitch, target: int, first: int, second: int) -> None:
+def join_sets(fitch: Fitch, target: int, first: int, second: int) -> None:
     for word in range(0, fitch.size, 8 * len(fitch.chunk[0])):
         a, b = (
             load(fitch.sets, first * fitch.size + word, fitch.chunk),
@@ -60,7 +60,7 @@ def insertion_cost(fitch: Fitch, subtree: int, first: int, second: int) -> int:
 def focus_sets(fitch: Fitch, tree: Unrooted, end: int) -> None:
     for index in range(face(tree, fitch.facing, end) - 1, -1, -1):
         first, second = branches_behind(tree, tree.queue[index])
-        _join(fitch, tree.queue[index] // 3, first // 3, second // 3)
+        join_sets(fitch, tree.queue[index] // 3, first // 3, second // 3)
 
 
 @subroutine
@@ -81,7 +81,9 @@ def rank_places(
             place, depth, cost = fitch.stack[waiting], fitch.stack[waiting + 1], 0.0
             if depth:
                 sibling = sibling_of(tree, place, fitch.previous[place // 3])
-                _join(fitch, scratch + depth, scratch + depth - 1 if depth > 1 else other // 3, sibling // 3)
+                join_sets(
+                    fitch, scratch + depth, scratch + depth - 1 if depth > 1 else other // 3, sibling // 3
+                )
                 cost = insertion_cost(fitch, subtree, scratch + depth, place // 3)
                 key = cost + uniform(fitch.random)
                 if key < limit:
@@ -127,12 +129,12 @@ def regraft(fitch: Fitch, tree: Unrooted, end: int, place: int, near: float, far
 
 
 @subroutine
-def _improve_place(fitch: Fitch, tree: Unrooted, end: int, radius: int, sideways: int) -> int:
-    """Move a subtree to its cheapest place, if that is better or as good and `sideways`; return the saving."""
+def _improve_place(fitch: Fitch, tree: Unrooted, end: int, radius: int) -> int:
+    """Move a subtree to its cheapest place, or half the time to one as good; return the saving."""
     focus_sets(fitch, tree, end)
     first, second = branches_behind(tree, end)
     cost = insertion_cost(fitch, tree.across[end] // 3, first // 3, second // 3)
-    if not rank_places(fitch, tree, end, radius, cost + 0.5 * sideways, np.inf, 1):
+    if not rank_places(fitch, tree, end, radius, cost + 0.5, np.inf, 1):
         return 0
     regraft(fitch, tree, end, fitch.places[0], 0.0, 0.0)
     return cost - int(fitch.costs[0])
@@ -142,7 +144,7 @@ def _improve_place(fitch: Fitch, tree: Unrooted, end: int, radius: int, sideways
 def parsimony_tree(sets: Fitch, arrays: Unrooted, tips: Ints, order: Ints, radius: int, deepest: int) -> None:
     """Add the tips in turn where each costs least, and then move subtrees until that saves little.
 
-    Each branch's length is left as its count of changes, with ambiguous ones shared out.
+    Each branch's length is left as the number of changes that must lie on it.
     """
     fitch, tree = unchecked(sets), unchecked(arrays)
     link(tree, 3 * tips[0], 3 * tips[1], 0.0)
@@ -153,13 +155,13 @@ def parsimony_tree(sets: Fitch, arrays: Unrooted, tips: Ints, order: Ints, radiu
         link(tree, end + 2, beside, 0.0)
         link(tree, end, 3 * tips[index], 0.0)
         fitch.facing[end // 3] = -1
-        _improve_place(fitch, tree, end, deepest, 1)
+        _improve_place(fitch, tree, end, deepest)
     for _ in range(20):
         saved = 0
         for index in range(walk(tree, unchecked(order))):
             for end in range(order[index] // 3 * 3, order[index] // 3 * 3 + 3):
                 if end >= 3 * tree.num_tips:
-                    saved += _improve_place(fitch, tree, end, radius, 1)
+                    saved += _improve_place(fitch, tree, end, radius)
         if saved <= tree.num_tips // 100:
             break
     for index in range(walk(tree, unchecked(order))):

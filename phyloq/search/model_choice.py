@@ -23,7 +23,10 @@ MOST_CLASSES = 10
 MOST_GTR_STATES = 8
 MATRIX_WINDOW, RATES_WINDOW = 20.0, 10.0
 """A matrix and a rate model are tried together if each came this close in BIC to the best of its kind."""
-DNA_MATRICES = "JC F81 K80 HKY TNe TN93 K81 K81+FO TPM2 TPM2+FO TPM3 TPM3+FO TIMe TIM TIM2e TIM2 TIM3e TIM3 TVMe TVM SYM GTR"
+DNA_MATRICES = """
+    JC F81 K80 HKY TNe TN93 K81 K81+FO TPM2 TPM2+FO TPM3 TPM3+FO
+    TIMe TIM TIM2e TIM2 TIM3e TIM3 TVMe TVM SYM GTR
+"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +58,7 @@ def _with_rates(model: SiteModel, rates: str, num_classes: int, invariant: bool)
 
 
 def _matrices(auto: SiteModel) -> list[SiteModel]:
-    """Simplest first. Unequal frequencies are estimated, which costs no more parameters than counting them."""
+    """Simplest first. Unequal frequencies are estimated, which takes as many parameters as counting."""
     if auto.alphabet == DNA:
         names = DNA_MATRICES.split()
     elif auto.alphabet == PROTEIN:

@@ -1,8 +1,8 @@
 """The `sequence` section."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from phyloq.core.alignment import DNA, PROTEIN, Alignment, Alphabet, Partition
 from phyloq.core.settings import Setting
 from phyloq.core.site_model import SiteModel
 from phyloq.core.tree import Tree
+from phyloq.io.names import listing
 from phyloq.spec.model_string import (
     alphabet_of,
     family_of,
@@ -23,7 +24,7 @@ from phyloq.spec.place import Place
 from phyloq.spec.section import Given, Inputs, Plan, Section, Struct, doc
 
 if TYPE_CHECKING:
-    from phyloq.models.sequence.component import SequenceComponent
+    from phyloq.models.sequence.component import Iterable, SequenceComponent
     from phyloq.models.sequence.partition import Sites
     from phyloq.spec.model_spec import ModelSpec
 
@@ -76,7 +77,7 @@ class Spec(Section, Parameters):
         listed = self._partitions(place, inputs)
         texts = [partition.model or self.model or "auto" for partition, _, _ in listed]
         alphabet = alignment.alphabet if alignment else self.alphabet(place) or alphabet_of(texts[0]) or DNA
-        models = []
+        models, shared = [], None
         for text, (partition, own, own_place) in zip(texts, listed, strict=True):
             model_place = own_place["model"] if own or not partition.model else place["partitions"]
             model = read_model(text, alphabet, model_place)
@@ -88,7 +89,8 @@ class Spec(Section, Parameters):
                 elif getattr(self, key) is not None and not (lacking and len(set(texts)) > 1):
                     model = with_setting(model, key, getattr(self, key), place[key])
             if model.variable_only and alignment:
-                _require_variable(alignment, partition, model_place)
+                shared = _shared_states(alignment, range(len(inputs.names))) if shared is None else shared
+                _require_variable(shared, partition, model_place)
             models.append(model)
         names = [partition.name for partition, _, _ in listed]
         if self.partition_rates is not None and len(names) == 1:
@@ -97,6 +99,8 @@ class Spec(Section, Parameters):
         partitions = [partition for partition, _, _ in listed]
         plan = SequencePlan(alignment, partitions, models, relative(rates, place))
         options = inputs.options
+        if options.fix_lengths and alignment and inputs.tree:
+            _require_no_change_at_no_distance(alignment, inputs.tree, place)
         wanted = options.search or options.bootstrap or options.alrt or options.standard_bootstrap
         if plan.chooses_model or inputs.tree is None or wanted:
             plan.workflow = "search"
@@ -134,14 +138,32 @@ def _check_auto(model: SiteModel, place: Place, section: Spec, inputs: Inputs) -
         raise place.error("parameters can be set only for a named model. Name one, such as GTR+G4.")
 
 
-def _require_variable(alignment: Alignment, partition: Partition, place: Place) -> None:
-    masks = alignment.alphabet.profiles.astype(np.uint64) @ 2 ** np.arange(
-        alignment.alphabet.num_states, dtype=np.uint64
-    )
-    shared = masks[alignment.codes[0, partition.sites]]
-    for row in alignment.codes[1:]:
-        shared &= masks[row[partition.sites]]
-    if len(constant := partition.sites[shared > 0]):
+def _shared_states(alignment: Alignment, tips: Iterable[int]) -> Any:
+    """For each site, a bit for each state that all of these tips could have."""
+    bits = 2 ** np.arange(alignment.alphabet.num_states, dtype=np.uint64)
+    masks = alignment.alphabet.profiles.astype(np.uint64) @ bits
+    return reduce(np.bitwise_and, (masks[alignment.codes[tip]] for tip in tips))
+
+
+def _require_no_change_at_no_distance(alignment: Alignment, tree: Tree, place: Place) -> None:
+    top = list(range(tree.num_nodes))
+    for node in np.flatnonzero(tree.lengths[:-1] == 0)[::-1].tolist():
+        top[node] = top[tree.parent[node]]
+    groups: dict[int, list[int]] = {}
+    for tip in range(tree.num_tips):
+        groups.setdefault(top[tip], []).append(tip)
+    for tips in (tips for tips in groups.values() if len(tips) > 1):
+        for site in np.flatnonzero(_shared_states(alignment, tips) == 0)[:1]:
+            by_code = {alignment.codes[tip, site]: tree.names[tip] for tip in reversed(tips)}
+            by_code.pop(alignment.alphabet.missing_code, None)
+            raise place.error(
+                f"{listing(sorted(by_code.values()))} differ at site {site + 1} but are joined by branches of "
+                "length 0. Give those branches a small length, or let the lengths be fitted."
+            )
+
+
+def _require_variable(shared: Any, partition: Partition, place: Place) -> None:
+    if len(constant := partition.sites[shared[partition.sites] > 0]):
         raise place.error(
             f"+ASC is for alignments without constant sites, but this one has {len(constant):,}, the first "
             f"being site {constant[0] + 1}. Remove them, or leave out +ASC."

@@ -70,7 +70,10 @@ def _infer(run: Run, job: Job, plan: SequencePlan, strategy: Strategy, name: str
 
     def save(state: State) -> None:
         run.save(name, _pack(state))
-        run.write("best.nwk", [format_newick(whole_tree(state)), "\n"])
+        if not state.finished:
+            run.write("best.nwk", [format_newick(whole_tree(state)), "\n"])
+        elif run.outputs is not None and "best.nwk" in run.outputs.owned():
+            run.outputs.path("best.nwk").unlink(missing_ok=True)
 
     def attempts(tasks: Sequence[Attempt]) -> Iterable[tuple[Topology, float]]:
         return run.map(partial(call_searcher, shared, Searcher.attempt), tasks)

@@ -64,7 +64,7 @@ def as_simulated(nodes: Iterator[tuple[int, Any]], tree: Tree, states: str, hist
 def descend(
     tree: Tree, root: Any, matrix_of_site: Ints, matrices: Floats, rng: np.random.Generator
 ) -> Iterator[tuple[int, Any]]:
-    """Each node's codes, parents first, given matrices[node, class, from, to]. It holds one path at a time."""
+    """Each node's codes, parents first, given matrices[node, class, from, to]. It holds one path."""
     children, uniforms = tree.children_in_tip_order(), np.empty(len(root))
     matrix_of_site, stack = matrix_of_site.astype(np.uint8), [(tree.root, root)]
     while stack:
