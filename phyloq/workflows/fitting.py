@@ -50,7 +50,10 @@ def run_job(run: Run, job: Job, request: Request[FitOptions], outputs: Outputs |
             return finished_result(state.finished, outputs)
         started = time.monotonic()
         run = replace(run, options=state.options, seed=state.seed, outputs=outputs)
+        asked_for_less = replace(state.options, seed=None) != replace(request.options, seed=None)
         job.inputs = replace(job.inputs, options=state.options)
+        if asked_for_less:  # The outputs of earlier invocations are made again, and need planning for.
+            job.plans = job.spec.plan(job.inputs)
         log.info("%s", shlex.join(request.command), extra={"file_only": True})
         log.info(
             "phyloq %s, seed %d, %d thread%s", __version__, run.seed, run.threads, "s" * (run.threads > 1)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from phyloq.io.trees import read_tree
 from phyloq.workflows.outputs import Outputs
 from tests.commands import FIT, files, result, start, wait_until, write_alignment
 
@@ -52,6 +53,13 @@ def test_more_outputs_continue_the_run_and_fewer_lose_none(command):
     before = files()
     command(FIT)
     assert files() == before
+
+
+def test_support_survives_a_later_request_for_something_else(command):
+    command(FIT + " --alrt 100")
+    supported = read_tree("gene.phyloq.nwk").labels
+    command(FIT + " --ancestral")
+    assert any(supported) and read_tree("gene.phyloq.nwk").labels == supported
 
 
 def test_a_deleted_output_is_written_again(command):

@@ -49,8 +49,8 @@ def test_a_fault_is_named_with_its_line(saved, text, message):
 
 
 def test_numbers_and_text_are_what_the_user_meant(saved):
-    text = "\ufeffdiscrete: {column: 007, model: er, states: [NO, 0, 1e5]}\r\nmcmc: {draws: 1e6, max_time: .5h}\r\n"
-    spec = read_spec(str(saved(text + "method:\r\n")))
+    text = "\ufeffdiscrete: {column: 007, model: er, states: [NO, 0, 1e5]}\r\n"
+    spec = read_spec(str(saved(text + "mcmc: {draws: 1e6, max_time: .5h}\r\nmethod:\r\n")))
     assert list(spec.sections["discrete"].states) == ["NO", "0", "1e5"]
     assert (spec.mcmc.draws, spec.mcmc.max_seconds, spec.method) == (1_000_000, 1800, None)
 
