@@ -54,9 +54,9 @@ def climb(
         if point is None:
             if not num_pairs:  # Rounding hides any further gain.
                 return Peak(x, value, slope < 100 * tolerance, num_evaluations)
-            num_pairs = 0
+            variance, num_pairs = 1 / information, 0
             continue
-        num_pairs = remember(x, point[0], gradient, point[2], lower, upper, steps, changes, num_pairs)
+        num_pairs = remember(x, point[0], gradient, point[2], lower, upper, variance, steps, changes, num_pairs)
         x, value, gradient = point
         history.append(value)
     return Peak(x, value, False, num_evaluations)

@@ -21,13 +21,11 @@ def maximise(
     model: Model, start: Values | None = None, *, seed: int = 0, tolerance: float = TOLERANCE
 ) -> Estimate:
     """Climb from `start`, or without it from the defaults and from each start that the parts propose."""
-    free = {parameter.name for parameter in model.parameters if not parameter.fixed}
 
-    def climb_from(base: Values, changes: Values) -> Estimate:
-        values = base | {name: value for name, value in changes.items() if name in free}
-        return maximise_function(model.evaluate, model.parameters, values, tolerance)
+    def climb_from(values: Values) -> Estimate:
+        return maximise_function(model.evaluate, model.parameters, model.start(values), tolerance)
 
-    best = climb_from(model.values, start or {})
+    best = climb_from(start or {})
     if start is not None:
         return best
     rng, num_evaluations = np.random.default_rng(seed), best.num_evaluations
@@ -35,7 +33,7 @@ def maximise(
         if all(parameter.fixed for parameter in part.parameters):
             continue
         for changes in part.starts(model, partial(maximise, seed=seed, tolerance=tolerance), rng):
-            estimate = climb_from(best.values, changes)
+            estimate = climb_from(best.values | changes)
             num_evaluations += estimate.num_evaluations
             best = max(best, estimate, key=lambda e: e.log_likelihood + tolerance * e.converged)
     return replace(best, num_evaluations=num_evaluations)

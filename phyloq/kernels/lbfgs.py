@@ -61,6 +61,7 @@ def remember(
     new_gradient: Floats,
     lower: Floats,
     upper: Floats,
+    variance: Floats,
     steps: Floats,
     changes: Floats,
     num_pairs: int,
@@ -76,4 +77,12 @@ def remember(
         held = new_x[i] == x[i] and (x[i] <= lower[i] or x[i] >= upper[i])
         steps[row, i] = (new_x[i] - x[i]) * scale
         changes[row, i] = 0.0 if held else (gradient[i] - new_gradient[i]) * scale
+    # Learn each coordinate's scale from the diagonal of the BFGS update (Gilbert and Lemarechal 1989).
+    along_change = along_step = 0.0
+    for i in range(len(x)):
+        along_change += changes[row, i] ** 2 * variance[i]
+        along_step += steps[row, i] ** 2 / variance[i]
+    for i in range(len(x)):
+        kept = max(1 - steps[row, i] ** 2 / (variance[i] * along_step), 0.1)
+        variance[i] = 1 / (along_change * kept / variance[i] + changes[row, i] ** 2)
     return num_pairs + 1

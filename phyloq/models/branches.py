@@ -7,6 +7,7 @@ import numpy as np
 from phyloq.core.arrays import Bools, Floats, Values
 from phyloq.core.settings import Prior, Setting
 from phyloq.core.tree import Tree
+from phyloq.models.model import Model
 from phyloq.models.parameters import Parameter
 from phyloq.models.parts import Branches, Provider
 from phyloq.models.transforms import Positive, SoftRoots, Transform
@@ -70,7 +71,7 @@ class FreeBranches(FixedBranches):
         self._share = given / totals[self._group]
         if len(totals) and totals.mean() > 1:  # The lengths are in some unit other than substitutions.
             totals *= 0.1 / totals.mean()
-        start = totals.clip(0.1 / num_sites, 5.0)
+        start = totals.clip(0.1 / num_sites, 2.0)
         labels = tuple(map(str, range(len(start))))
         prior = self.setting.prior or DEFAULT_PRIOR
         self.parameters = [
@@ -79,6 +80,15 @@ class FreeBranches(FixedBranches):
 
     def rebind(self, tree: Tree) -> Self:
         return type(self)(tree, self.num_sites, self.unrooted, self.setting)
+
+    def rescaled(self, model: Model, values: Values) -> Values:
+        """Shrink the tree while that helps, since a saturated tree is a local optimum."""
+        lengths, best = values[LENGTHS], model.log_likelihood(values)
+        for _ in range(12):
+            if not (value := model.log_likelihood(values | {LENGTHS: lengths / 4})) > best - 1e-6:
+                break
+            lengths, best = lengths / 4, value
+        return {LENGTHS: lengths.clip(0.1 / self.num_sites)}
 
     def values_of(self, lengths: Floats) -> Values:
         """The parameter value that gives these lengths, one for each node."""

@@ -28,6 +28,15 @@ class Model:
     def num_estimated(self) -> int:
         return sum(part.num_estimated for part in self.parts)
 
+    def start(self, given: Values | None = None) -> Values:
+        """The values to climb from: those given for free parameters, and sound defaults for the rest."""
+        free = {parameter.name for parameter in self.parameters if not parameter.fixed}
+        given = {name: value for name, value in (given or {}).items() if name in free}
+        values = self.values | given
+        if any(parameter.name in given for parameter in self.provider.parameters):
+            return values
+        return values | self.provider.rescaled(self, values)
+
     def rebind(self, tree: Tree) -> "Model":
         provider = self.provider.rebind(tree)
         return Model(provider, [component.rebind(provider.tree) for component in self.components])

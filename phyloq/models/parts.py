@@ -167,6 +167,10 @@ class Provider(Part):
     def pull_back(self, values: Values, branches: Branches, gradient: Branches) -> Values:
         """Turn gradients for the branches into gradients for its parameters."""
 
+    def rescaled(self, model: "Model", values: Values) -> Values:
+        """Better starts for its parameters, where those that came with the tree may be in any unit."""
+        return {}
+
     def log_likelihood(self, values: Values, branches: Branches) -> float:
         """Its own share of the log-likelihood, whose gradient `pull_back` includes."""
         return 0.0

@@ -24,7 +24,7 @@ from phyloq.spec.place import Place
 from phyloq.spec.section import Given, Inputs, Plan, Section, Struct, doc
 
 if TYPE_CHECKING:
-    from phyloq.models.sequence.component import Iterable, SequenceComponent
+    from phyloq.models.sequence.component import SequenceComponent
     from phyloq.models.sequence.partition import Sites
     from phyloq.spec.model_spec import ModelSpec
 
@@ -157,8 +157,8 @@ def _require_no_change_at_no_distance(alignment: Alignment, tree: Tree, place: P
             by_code = {alignment.codes[tip, site]: tree.names[tip] for tip in reversed(tips)}
             by_code.pop(alignment.alphabet.missing_code, None)
             raise place.error(
-                f"{listing(sorted(by_code.values()))} differ at site {site + 1} but are joined by branches of "
-                "length 0. Give those branches a small length, or let the lengths be fitted."
+                f"{listing(sorted(by_code.values()))} differ at site {site + 1} but are joined by branches "
+                "of length 0. Give those branches a small length, or let the lengths be fitted."
             )
 
 
