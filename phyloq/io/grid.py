@@ -53,6 +53,8 @@ def read_grid(path: PathLike) -> Grid:
             f"{source} is not a table. It needs a header, then rows with a name and at least one value, "
             "separated by commas, tabs or semicolons."
         )
+    if margin := min(next(index for index, cell in enumerate(row) if cell) for row in rows):
+        rows = [row[margin:] for row in rows]
     start, header = _find_header(rows[:_SAMPLE], lines)
     body = []
     for line, row in zip(lines[start + 1 :], rows[start + 1 :], strict=True):

@@ -19,6 +19,7 @@ SAME = {
     "title": "Lizards of the world,,\n" + CSV,
     "title with commas": "Lizards, May, 2020\n\n" + CSV,
     "comments": "# made by a, b, c\n# in May\n" + CSV + "# the end\n",
+    "starting in column B": ",,,\n," + CSV.replace("\n", "\n,"),
     "hash": "#" + CSV,
     "write.csv": '"","mass","place"\n"007",1.5,"Asia"\n"São Paulo",NA,"New York"\n"1e5",2000.25,"Asia"\n',
     "write.table": '"mass" "place"\n"007" 1.5 "Asia"\n"São Paulo" NA "New York"\n"1e5" 2000.25 "Asia"\n',
