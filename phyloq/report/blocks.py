@@ -43,13 +43,18 @@ class Listing:
 
     @classmethod
     def of_records(
-        cls, records: Sequence[Mapping[str, Any]], caption: str = "", marked: Collection[int] = ()
+        cls,
+        records: Sequence[Mapping[str, Any]],
+        caption: str = "",
+        marked: Collection[int] = (),
+        order: Sequence[str] = (),
     ) -> "Listing":
-        """A column for each key that holds a plain value in some record."""
+        """A column for each key that holds a plain value in some record, as met or in `order`."""
         plain = (
             key for record in records for key, value in record.items() if isinstance(value, str | int | float)
         )
         keys = list(dict.fromkeys(plain))
+        keys = [key for key in order if key in keys] or keys
         rows = [[record.get(key) for key in keys] for record in records]
         return cls([heading(key) for key in keys], rows, caption, marked)
 
@@ -94,7 +99,7 @@ def text(value: Any, title: str = "") -> str:
         digits = f"{value:.2f}" if 100 <= abs(value) < 1e9 else f"{value:.4g}"
         if title.endswith(("ESS", "R-hat")):
             digits = f"{value:.0f}" if title.endswith("ESS") else f"{value:.3f}"
-        return "" if math.isnan(value) else digits.replace("-", "−")
+        return "" if math.isnan(value) else digits.replace("-", "−").replace("inf", "∞")
     return "" if value is None else str(value)
 
 

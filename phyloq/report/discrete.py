@@ -39,10 +39,12 @@ def sections(results: Results) -> Iterator[Section]:
         ("root_probabilities", "Probability", "The state at the root, given the data."),
     ):
         values = np.array(trait[key], float)
-        order = np.argsort(-values, kind="stable")[:_MAX_BARS]
+        order = np.argsort(-values, kind="stable")[
+            : min(_MAX_BARS, max(2, (values > values.max() / 500).sum()))
+        ]
         labels = [states[state] for state in order]
         axes = plots.bars(labels, values[order], scale, [colours[label] for label in labels])
-        caption += f" The largest {_MAX_BARS} of {len(states)}." * (len(states) > _MAX_BARS)
+        caption += f" The largest {len(order)} of {len(states)}." * (len(states) > len(order))
         section.figures.append(plots.finish(axes, key, caption))
     yield section
 

@@ -1,5 +1,6 @@
 """What any fit may have: estimates, tests and a ranking of models."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -12,6 +13,9 @@ _MAX_ELEMENTS = 36
 _MAX_FIGURES = 8
 _MAX_SINGLES = 10
 _POINTS = ("estimate", "lower", "upper")
+_COLUMNS = (*_POINTS, "mean", "sd", "ess", "r_hat", "fixed", "at_bound")
+_OPEN = {"lower": -math.inf, "upper": math.inf}
+"""An end that the data leave open is null in the result."""
 _MAX_MODELS = 15
 
 
@@ -21,13 +25,10 @@ def sections(results: Results) -> Iterator[Section]:
         yield Section("Notes", list(notes))
     if parameters := data.get("parameters"):
         sizes = Counter(name.partition("[")[0] for name in parameters)
-        records = [
-            {"parameter": name}
-            | ({"estimate": entry["estimate"], "fixed": True} if entry.get("fixed") else entry)
-            for name, entry in sorted(parameters.items(), key=lambda item: sizes[item[0].partition("[")[0]])
-        ]
+        names = sorted(parameters, key=lambda name: sizes[name.partition("[")[0]])
+        records = [{"parameter": name} | _cells(parameters[name]) for name in names]
         caption = "Posterior medians with 95% HPD intervals." if data["method"] == "mcmc" else ""
-        table = Listing.of_records(records, caption)
+        table = Listing.of_records(records, caption, order=("parameter", *_COLUMNS))
         yield Section("Estimates", figures=list(_interval_plots(records)), tables=[table])
     if tests := data.get("tests"):
         yield Section(
@@ -38,11 +39,21 @@ def sections(results: Results) -> Iterator[Section]:
             yield _ranking(key, data[key])
 
 
+def _cells(entry: dict[str, Any]) -> dict[str, Any]:
+    if entry.get("fixed") or (entry.get("sd") or math.inf) < 1e-10 * abs(entry["estimate"] or 0):
+        entry = {"estimate": entry["estimate"], "fixed": True}
+    cells = {key: entry[key] for key in _COLUMNS if key in entry}
+    return cells | {end: _OPEN[end] for end in _OPEN if cells.get(end, 0) is None}
+
+
 def _interval_plots(records: list[dict[str, Any]]) -> Iterator[Figure]:
     """Single numbers each have their own scale, and the elements of a vector share one."""
     groups: dict[str, list[dict[str, Any]]] = {}
     for record in records:
-        if all(record.get(key) is not None for key in _POINTS) and record["lower"] < record["upper"]:
+        if (
+            all(record.get(key) is not None for key in _POINTS)
+            and 0 < record["upper"] - record["lower"] < math.inf
+        ):
             groups.setdefault(record["parameter"].partition("[")[0], []).append(record)
     if singles := [group[0] for group in groups.values() if len(group) == 1][:_MAX_SINGLES]:
         panels = plots.canvas(3.6, 0.62 * len(singles) + 0.1, len(singles), squeeze=False).ravel()

@@ -83,7 +83,8 @@ def heat_map(
     turned = _room(labels) > 0.85 * side / size
     axes = canvas(side + _room(labels) + 1.5, side + (_room(labels) if turned else 0) + 0.55)
     largest = float(np.nanmax(np.abs(matrix), initial=0)) or 1.0
-    norm = Normalize(-largest if signed else 0, largest)
+    is_flat = np.nanmin(matrix, initial=largest) > 0.99 * largest
+    norm = Normalize(-largest, largest) if signed else Normalize(0, largest * (1 + is_flat))
     if logarithmic := not signed and np.nanmedian(matrix) < largest / 20 and size > 3:
         norm = LogNorm(largest / 1000, largest)
     options = {"cmap": "RdBu_r" if signed else "YlGnBu", "norm": norm}

@@ -144,10 +144,13 @@
         drawPie(target, at, level, 5.5, scheme.pies[node], scheme.colours);
       }
       const text = checked("tree-support") && labels[node], width = text && measure(text, 9.5);
-      if (text && claim(at - 6 - width, level - 13, width + 1, 12)) {
-        const halo = { stroke: "#fff", "stroke-width": 2.5, "paint-order": "stroke" };
-        add(target, "text", { x: at - 6 - width, y: level - 3.5, "font-size": 9.5, fill: FAINT, ...halo }, text);
-      }
+      if (!text || node === root) continue;
+      // Above the branch if that is long enough, and otherwise inside the fork.
+      const places = [[at - 6 - width, level - 13], [at + 6, level - 6]];
+      if (at - px(x[parent[node]]) < width + 8) places.reverse();
+      const place = places.find(([left, top]) => claim(left, top, width + 1, 12));
+      const halo = { stroke: "#fff", "stroke-width": 2.5, "paint-order": "stroke" };
+      if (place) add(target, "text", { x: place[0], y: place[1] + 9.5, "font-size": 9.5, fill: FAINT, ...halo }, text);
     }
   }
 
