@@ -87,5 +87,9 @@ def _ranking(key: str, ranking: list[dict[str, Any]]) -> Section:
         [row["model"] for row in shown], [row["bic"] - best for row in shown], "BIC above the best"
     )
     caption = "Shorter is better. A gap of 10 or more is strong evidence against a model."
-    table = Listing.of_records(ranking, marked=[[row["bic"] for row in ranking].index(best)])
+    table = Listing.of_records(
+        ranking,
+        "All are scored on one tree, which may not be the final one.",
+        marked=[[row["bic"] for row in ranking].index(best)],
+    )
     return Section(heading(key), figures=[plots.finish(axes, key, caption)], tables=[table])

@@ -24,8 +24,8 @@ _SOURCES = {
     "+R": "Yang (1995), Genetics 139:993: free rate classes.",
     "+ASC": "Lewis (2001), Systematic Biology 50:913: the correction for variable sites only.",
     "bootstrap": "Felsenstein (1985), Evolution 39:783: the bootstrap for trees.",
-    "ultrafast": "Minh, Nguyen and von Haeseler (2013), Molecular Biology and Evolution 30:1188: the "
-    "ultrafast bootstrap.",
+    "rell": "Kishino, Miyata and Hasegawa (1990), Journal of Molecular Evolution 31:151: resampling the "
+    "sites' log-likelihoods.",
     "alrt": "Guindon et al. (2010), Systematic Biology 59:307: the SH-like approximate likelihood-ratio "
     "test.",
     "discrete": "Monti, Ji, Shao and Suchard, 'Nonparametric Modeling of Continuous-Time Markov Chains with "
@@ -46,6 +46,11 @@ _SOURCES = {
 }
 _Sentence = tuple[str, list[str]]
 """Text, and the keys of its sources."""
+_SUPPORT = {
+    "SH-aLRT": ("the SH-like approximate likelihood-ratio test", ["alrt"]),
+    "bootstrap": ("a fast bootstrap of the sites' log-likelihoods", ["bootstrap", "rell"]),
+    "standard bootstrap": ("the standard bootstrap", ["bootstrap"]),
+}
 
 
 def sections(results: Results) -> Iterator[Section]:
@@ -118,8 +123,11 @@ def _tree(results: Results) -> Iterator[_Sentence]:
     else:
         yield "The topology was taken from the given tree.", []
     if kinds := data.get("support", {}).get("kinds"):
-        sources = [key for key in ("bootstrap", "ultrafast", "alrt") if key in " ".join(kinds).lower()]
-        yield f"Branch support is shown as {' / '.join(kinds)}.", sources
+        names = " / ".join(_SUPPORT[kind][0] for kind in kinds)
+        yield (
+            f"Branch support, in percent, is from {names}.",
+            [key for kind in kinds for key in _SUPPORT[kind][1]],
+        )
 
 
 def _inference(data: dict[str, Any]) -> Iterator[_Sentence]:
@@ -141,6 +149,8 @@ def _inference(data: dict[str, Any]) -> Iterator[_Sentence]:
         yield "Parameters were estimated by maximum likelihood, with L-BFGS on analytic gradients.", []
     else:
         yield "The likelihood was evaluated at the given parameter values.", []
+    if "uncorrected" in data["parameters"].get("clock.rate", {}):
+        yield "The clock rate was then corrected for the bias of its joint estimate with the node dates.", []
     if intervals := data.get("intervals"):
         source = (
             "the profile likelihood" if intervals["method"] == "profile" else "the curvature at the maximum"
