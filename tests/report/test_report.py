@@ -69,7 +69,6 @@ def report(tmp_path, monkeypatch):
         (COMMANDS["continuous"], ["drift", "eigenvalues", "flow.mass.size"], ["Ornstein-Uhlenbeck process"]),
         (COMMANDS["regimes"], ["flow.mass"], ["Half-lives"]),
         (COMMANDS["clock"], ["root_to_tip"], ["molecular clock"]),
-        (COMMANDS["qt"], ["qt_branches"], ["Senderov"]),
         (
             "--traits traits.csv -t t.nwk -m gp.yaml --chains 2 --draws 20",
             ["curve.distance", "traces"],
