@@ -82,7 +82,7 @@ def _flows(results: Results, drift: Floats) -> Iterator[Figure]:
     pairs = sorted(
         combinations(range(len(columns)), 2), key=lambda pair: -coupling[pair] - coupling[pair[::-1]]
     )
-    for pair in map(list, pairs[:_MAX_PLANES] or [(0,)]):
+    for pair in [list(pair) for pair in pairs[:_MAX_PLANES]] or [[0]]:
         axes, colours = plots.canvas(4.6, 3.7), state_colours(optima)
         lines = np.linspace(low[pair], high[pair], 21).T
         if len(pair) == 2:

@@ -7,7 +7,7 @@
   const byId = (id) => document.getElementById(id);
   const svg = byId("tree-view"), tooltip = byId("tree-tooltip");
   const INK = "#27313b", FAINT = "#66717d", UNKNOWN = "#b4bcc4", FOUND = "#c8326b";
-  const FONT = "Helvetica, Arial, sans-serif", ROW = 18, MOST_ROWS = 40, TOP = 12, AXIS = 46, LEFT = 26;
+  const FONT = "Helvetica, Arial, sans-serif", ROW = labels.length ? 24 : 18, MOST_ROWS = 40, TOP = 12, AXIS = 46, LEFT = 26;
   const ruler = document.createElement("canvas").getContext("2d");
   const tipAtRow = [], reach = x.slice();
   for (let tip = 0; tip < numTips; tip++) tipAtRow[y[tip]] = tip;
@@ -90,13 +90,13 @@
       if (from !== to && px(x[above]) >= LEFT - 12) {
         extend(colourOf(scheme, above), `M${clampX(x[above])} ${from}V${to}`);
       }
-      if (!inView || px(reach[node]) < LEFT - 12) continue;
+      const end = tiny(node) ? reach[node] : x[node];
+      if (!inView || px(end) < LEFT - 12) continue;
       let position = x[above];
       for (const [state, duration] of history ?? []) {
         extend(scheme.colours[state], `M${clampX(position)} ${to}H${clampX((position += duration))}`);
       }
-      const end = tiny(node) ? reach[node] : x[node];
-      if (!history && px(end) > LEFT - 12) extend(colourOf(scheme, node), `M${clampX(position)} ${to}H${clampX(end)}`);
+      if (!history) extend(colourOf(scheme, node), `M${clampX(position)} ${to}H${clampX(end)}`);
     }
     const thickness = Math.min(scheme ? 2 : 1.3, 0.8 + rowHeight / 8);
     for (const [stroke, d] of paths) {
@@ -195,7 +195,7 @@
 
   function redraw() {
     pending = false;
-    const height = numTips <= MOST_ROWS ? Math.max(160, numTips * ROW) : Math.min(numTips * 12, 900);
+    const height = numTips <= MOST_ROWS ? Math.max(160, numTips * ROW) : Math.min(numTips * ROW, 900);
     frame = draw(svg, view, height / view.rows, false);
     const position = frame.tips.length < numTips ? `${frame.tips.length.toLocaleString("en")} of ` : "";
     byId("tree-status").textContent = `${position}${numTips.toLocaleString("en")} tips.` +
