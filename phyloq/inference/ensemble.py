@@ -33,6 +33,7 @@ class Goal:
     draws: int | None = None
     likelihood_only: bool = False
     """Whether the log-likelihood's effective draws are all that matter."""
+    least_windows: int = 3
 
 
 @dataclass(eq=False)
@@ -107,18 +108,16 @@ class Ensemble:
     def meet(self, sampler: Sampler, goal: Goal) -> bool:
         """With no leg left, adapt or check the chains. Return whether the run is over."""
         if self.warming:
-            self._adapt(sampler)
+            self._adapt(sampler, goal)
             return False
         if not goal.ess or self.num_draws >= (goal.draws or math.inf):
             return True
         shortfall = self._shortfall(sampler, goal.ess, goal.likelihood_only)
-        self.status = f"roughly {min(1, 1 / shortfall):.0%} of the way to convergence"
         if shortfall <= 1:
             return True
-        row_bytes = sum(array[0].nbytes for array in self.records[0][0].values())
-        most = max(2000, min(10_000, _MAX_STORED_BYTES // row_bytes), 8 * goal.ess / len(self.chains))
-        if goal.draws is None and self.num_draws >= most:
-            self._thin()
+        self.status = f"roughly {1 / shortfall:.0%} of the way to convergence"
+        if goal.draws is None:
+            self._trim(sampler, goal, shortfall)
         self.next_check = 2 * math.ceil(self.num_draws * min(max(shortfall, 1.15), 1.5) / 2)
         return False
 
@@ -137,28 +136,44 @@ class Ensemble:
             pieces[:] = [{key: np.concatenate([piece[key] for piece in pieces]) for key in pieces[0]}]
         return pieces[0]
 
-    def _shortfall(self, sampler: Sampler, target_ess: float, likelihood_only: bool) -> float:
-        """Roughly the factor by which the run must grow. It is at most 1 once the run has converged."""
+    def _shortfall(self, sampler: Sampler, target_ess: float, likelihood_only: bool, first: int = 0) -> float:
+        """Roughly the factor by which the draws from `first` on must grow. Converged ones give at most 1."""
+
+        def draws(key: str) -> np.ndarray:
+            return self.draws(key)[:, first:]
 
         def factors(diagnostics: Diagnostics) -> Floats:
             excess = (diagnostics.r_hat - 1) / (R_HAT_LIMIT - 1)
             return np.maximum(target_ess / np.maximum(diagnostics.ess, 1e-3), np.nextafter(excess, np.inf))
 
-        numbers = self.draws(NUMBERS)
+        numbers = draws(NUMBERS)
         if likelihood_only:
             return target_ess / diagnose(numbers[:, :, [LIKELIHOOD]]).ess[0]
-        if self.watched and (worst := factors(diagnose(numbers[:, :, self.watched])).max()) > 1:
-            return worst
-        needed = factors(diagnose(numbers))
-        self.watched = np.argsort(-needed)[:_NUM_WATCHED].tolist() if len(needed) > 2 * _NUM_WATCHED else []
-        return max(needed.max(), sampler.shortfall(self.draws, target_ess))
+        if not self.watched or (worst := factors(diagnose(numbers[:, :, self.watched])).max()) <= 1:
+            needed = factors(diagnose(numbers))
+            self.watched = np.argsort(-needed)[:_NUM_WATCHED].tolist() if len(needed) > 2 * _NUM_WATCHED else []
+            worst = needed.max()
+        return max(worst, sampler.shortfall(draws, target_ess))
 
-    def _thin(self) -> None:
+    def _trim(self, sampler: Sampler, goal: Goal, shortfall: float) -> None:
+        """Drop the first half of the draws if it was still warm-up, or every other draw if they are many."""
+        count, target_ess = self.num_draws, goal.ess or 0.0
+        row_bytes = sum(array[0].nbytes for array in self.records[0][0].values())
+        half = count // 2
+        if count >= 400 and shortfall > 4 and 2 * self._shortfall(sampler, target_ess, goal.likelihood_only, half) < shortfall:
+            kept = slice(half, None)
+            self.num_warm_up += half * self.spacing
+            for chain in self.chains:
+                chain.iteration -= half * self.spacing
+        elif count >= max(2000, min(10_000, _MAX_STORED_BYTES // row_bytes), 8 * target_ess / len(self.chains)):
+            kept = slice(1, None, 2)
+            self.spacing *= 2
+        else:
+            return
         for index, pieces in enumerate(self.records):
-            pieces[:] = [{key: rows[1::2].copy() for key, rows in self.rows(index).items()}]
-        self.spacing *= 2
+            pieces[:] = [{key: rows[kept].copy() for key, rows in self.rows(index).items()}]
 
-    def _adapt(self, sampler: Sampler) -> None:
+    def _adapt(self, sampler: Sampler, goal: Goal) -> None:
         length = self.num_draws
         self.num_warm_up += length
         late = [size for chain in self.chains for size in chain.step_sizes[length // 2 :]]
@@ -177,7 +192,7 @@ class Ensemble:
             self.metric = sampler.refit(self.points, self.metric)
             cost = sum(chain.num_gradients for chain in self.chains) / (length * len(self.chains))
             self.window += 1
-            self.settled = self.window == len(WINDOWS) or (self.window >= 3 and self._has_settled(cost))
+            self.settled = self.window == len(WINDOWS) or (self.window >= goal.least_windows and self._has_settled(cost))
             self.cost = cost
         self.chains = [Chain(chain.x, chain.latent, chain.rng, step_size) for chain in self.chains]
         self._clear()

@@ -69,7 +69,8 @@ def _laplace(curvature: Curvature, index: int, estimate: float, gradient: Floats
     if np.abs(shift[count:] / curvature.steps[count:]).max(initial=0) > 1e5:
         return None
     lower, upper = (float(surface.numbers(surface.peak + sign * shift)[index]) for sign in (-1, 1))
-    return Bounds(lower, upper) if -np.inf < lower < estimate < upper < np.inf else None
+    reach = np.array([estimate - lower, upper - estimate]) / (QUANTILE * math.sqrt(variance))
+    return Bounds(lower, upper) if reach.min() > 0.1 and reach.max() < 100 else None
 
 
 def _profile(curvature: Curvature, index: int, estimate: float) -> Bounds:

@@ -92,12 +92,15 @@ class Sampler:
             shift, floor = metric.colour(own.standard_normal(len(mode))), posterior(mode)[0] - len(mode) - 10
             while posterior(mode + shift)[0] < floor:
                 shift /= 2
-            chains.append(Chain(mode + shift, latent, own, (1 + len(mode)) ** -0.25))
+            chains.append(self._new_chain(mode + shift, latent, own))
         return Start(chains, metric, points)
 
     def adopt(self, draws: list[Values], rng: np.random.Generator) -> Start:
         """Chains that go on from draws of a similar distribution."""
-        chains = [self._chain_at(draw, own) for draw, own in zip(draws, rng.spawn(len(draws)), strict=True)]
+        chains = [
+            self._new_chain(self.posterior.vector(draw), {}, own)
+            for draw, own in zip(draws, rng.spawn(len(draws)), strict=True)
+        ]
         return Start(chains, *self._curvature(self._resume(chains[0]).x, rng))
 
     def refit(self, points: Floats, previous: Metric) -> Metric:
@@ -137,8 +140,9 @@ class Sampler:
         self._resume(chain)
         return [*DENSITIES, *self.posterior.model.summarise(self.posterior.values(chain.x))]
 
-    def _chain_at(self, values: Values, rng: np.random.Generator) -> Chain:
-        return Chain(self.posterior.vector(values), {}, rng, (1 + self.posterior.size) ** -0.25)
+    @staticmethod
+    def _new_chain(x: Floats, latent: Values, rng: np.random.Generator) -> Chain:
+        return Chain(x, latent, rng, (1 + len(x)) ** -0.25)
 
     def _curvature(self, mode: Floats, rng: np.random.Generator) -> tuple[Metric, Floats]:
         if not len(mode):
@@ -165,17 +169,21 @@ class Sampler:
         return Point(chain.x, *self.posterior(chain.x))
 
     def _step(self, chain: Chain, point: Point, metric: Metric, visited: list | None) -> Point:
-        posterior = self.posterior
-        if posterior.size:
-            point, report = transition(
-                chain.rng, point, posterior, metric, chain.step_size, posterior.approximate, visited
-            )
+        if self.posterior.size:
+            point = self._transition(chain, point, metric, visited)
             chain.x = point.x
-            chain.num_gradients += report.num_gradients
-            chain.num_divergences += report.divergent
-            if visited is not None:
-                _tune_step_size(chain, report.acceptance)
         return self._resume(chain) if self._has_updates and self._update(chain) else point
+
+    def _transition(self, chain: Chain, point: Point, metric: Metric, visited: list | None) -> Point:
+        posterior = self.posterior
+        point, report = transition(
+            chain.rng, point, posterior, metric, chain.step_size, posterior.approximate, visited
+        )
+        chain.num_gradients += report.num_gradients
+        chain.num_divergences += report.divergent
+        if visited is not None:
+            _tune_step_size(chain, report.acceptance)
+        return point
 
     @cached_property
     def _has_updates(self) -> bool:
@@ -195,14 +203,16 @@ class Sampler:
         chain.latent = {key: np.array(changed.get(key, array)) for key, array in chain.latent.items()}
         return bool(changed)
 
+    def _log_likelihood(self, chain: Chain, point: Point, log_prior: float) -> float:
+        if self.posterior.power > 1e-4:
+            return (point.log_density - log_prior) / self.posterior.power
+        return self.model.log_likelihood(self.posterior.values(chain.x))
+
     def _record(self, chain: Chain, point: Point) -> Records:
-        posterior = self.posterior
+        posterior, power = self.posterior, self.posterior.power
         values, log_prior = posterior.values(chain.x), posterior.log_prior(chain.x)
-        if posterior.power > 1e-4:
-            log_likelihood = (point.log_density - log_prior) / posterior.power
-        else:
-            log_likelihood = posterior.model.log_likelihood(values) if self.stone else 0.0
-        numbers = [point.log_density, log_likelihood, log_prior]
+        log_likelihood = self._log_likelihood(chain, point, log_prior) if power or self.stone else 0.0
+        numbers = [log_prior + (power and power * log_likelihood), log_likelihood, log_prior]
         if not self.stone:
             numbers += posterior.model.summarise(values).values()
         return {NUMBERS: np.array(numbers), COORDINATES: chain.x, **chain.latent}

@@ -20,7 +20,7 @@ def add_marginal_likelihood(run: Run, job: Job, fit: Fit) -> None:
     stored = run.load("stones") or {"stones": [], "draws": [], "ensemble": None, "divergences": 0}
     stones = stored["stones"] = [Stone(*stone) for stone in stored["stones"]]
     ensemble = stored["ensemble"] and Ensemble.restore(stored["ensemble"])
-    goal = Goal(settings.target_ess or TARGET_ESS, likelihood_only=True)
+    target_ess = 1.5 * (settings.target_ess or TARGET_ESS)
 
     def save() -> None:
         run.save("stones", stored | {"ensemble": ensemble and ensemble.state()})
@@ -30,6 +30,7 @@ def add_marginal_likelihood(run: Run, job: Job, fit: Fit) -> None:
             power = next_power(stones[-1]) if stones else 1.0
             samplers = for_each_process(partial(build_sampler, job, power, True))
             sampler, rng = samplers(run), run.rng("stone", len(stones))
+            goal = Goal(target_ess, likelihood_only=True, least_windows=1 if stones else 3)
             if not ensemble:
                 draws: list[Values] = stored["draws"]
                 start = sampler.adopt(draws, rng) if draws else sampler.start(job.start, rng, settings.chains)

@@ -13,6 +13,7 @@ from phyloq.inference.diagnostics import Diagnostics, diagnose, highest_density
 from phyloq.inference.ensemble import R_HAT_LIMIT, Ensemble, Goal
 from phyloq.inference.sampler import COORDINATES, DENSITIES, NUMBERS, Sampler
 from phyloq.io.traces import trace_lines, tree_trace_lines
+from phyloq.models.branches import LENGTHS
 from phyloq.models.parts import Estimate
 from phyloq.workflows.chains import drive, for_each_process
 from phyloq.workflows.job import Fit, Job
@@ -56,7 +57,16 @@ def sample(run: Run, job: Job) -> Fit:
 
 
 def build_sampler(job: Job, power: float, stone: bool, threads: int) -> Sampler:
+    if _samples_topologies(job):
+        from phyloq.search.sampler import TopologySampler
+
+        return TopologySampler(job.build(threads), power, stone)
     return Sampler(job.build(threads), power, stone)
+
+
+def _samples_topologies(job: Job) -> bool:
+    is_unrooted_alignment = list(job.plans) == ["sequence"] and not job.depends_on_root
+    return job.infer_topology and is_unrooted_alignment and not job.fix_lengths and job.tree.num_tips > 3
 
 
 def _write_traces(run: Run, job: Job, sampler: Sampler, ensemble: Ensemble, names: list[str]) -> None:
@@ -74,20 +84,25 @@ def _write_traces(run: Run, job: Job, sampler: Sampler, ensemble: Ensemble, name
 def _summarise(
     job: Job, sampler: Sampler, ensemble: Ensemble, names: list[str], diagnostics: Diagnostics
 ) -> Fit:
-    values, draws = _central_values(sampler, ensemble), _thinned(sampler, ensemble)
-    model = sampler.model
-    parameters = {parameter.name: values[parameter.name] for parameter in model.parameters}
+    model, draws, findings = sampler.model, _thinned(sampler, ensemble), Findings()
+    if _samples_topologies(job):
+        from phyloq.workflows.topologies import summarise_topologies
+
+        model, values, findings = summarise_topologies(sampler, ensemble)
+        draws = [{name: draw[name] for name in model.values} | {LENGTHS: values[LENGTHS]} for draw in draws]
+    else:
+        values = _central_values(sampler, ensemble)
+        if LENGTHS in values:
+            lengths = np.array([model.provider.branches(draw).durations[:-1] for draw in draws])
+            findings.annotations["length_95%_HPD"] = [*np.transpose(highest_density(lengths)).tolist(), None]
+        if job.infer_topology and not job.has_clock and job.tree.num_tips > 3:
+            findings.notes.append("The topology was held at its maximum-likelihood estimate.")
+    parameters = {name: values[name] for name in model.values}
     fit = Fit.from_estimate(model, Estimate(values, model.log_likelihood(parameters), False))
-    fit.draws = draws
+    fit.draws, fit.findings = draws, findings
     columns = _describe(ensemble.draws(NUMBERS).reshape(-1, len(names))) | diagnostics._asdict()
     for index, name in list(enumerate(names))[len(DENSITIES) :]:
         fit.parameters[name] |= {key: float(column[index]) for key, column in columns.items()}
-    if not job.has_clock and model.provider.parameters:
-        lengths = np.array([model.provider.branches(draw).durations for draw in draws])
-        fit.findings.annotations["length_95%_HPD"] = [
-            *np.transpose(highest_density(lengths)).tolist()[:-1],
-            None,
-        ]
     return fit
 
 
