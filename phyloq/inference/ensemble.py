@@ -151,7 +151,9 @@ class Ensemble:
             return target_ess / diagnose(numbers[:, :, [LIKELIHOOD]]).ess[0]
         if not self.watched or (worst := factors(diagnose(numbers[:, :, self.watched])).max()) <= 1:
             needed = factors(diagnose(numbers))
-            self.watched = np.argsort(-needed)[:_NUM_WATCHED].tolist() if len(needed) > 2 * _NUM_WATCHED else []
+            self.watched = (
+                np.argsort(-needed)[:_NUM_WATCHED].tolist() if len(needed) > 2 * _NUM_WATCHED else []
+            )
             worst = needed.max()
         return max(worst, sampler.shortfall(draws, target_ess))
 
@@ -160,12 +162,18 @@ class Ensemble:
         count, target_ess = self.num_draws, goal.ess or 0.0
         row_bytes = sum(array[0].nbytes for array in self.records[0][0].values())
         half = count // 2
-        if count >= 400 and shortfall > 4 and 2 * self._shortfall(sampler, target_ess, goal.likelihood_only, half) < shortfall:
+        if (
+            count >= 400
+            and shortfall > 4
+            and 2 * self._shortfall(sampler, target_ess, goal.likelihood_only, half) < shortfall
+        ):
             kept = slice(half, None)
             self.num_warm_up += half * self.spacing
             for chain in self.chains:
                 chain.iteration -= half * self.spacing
-        elif count >= max(2000, min(10_000, _MAX_STORED_BYTES // row_bytes), 8 * target_ess / len(self.chains)):
+        elif count >= max(
+            2000, min(10_000, _MAX_STORED_BYTES // row_bytes), 8 * target_ess / len(self.chains)
+        ):
             kept = slice(1, None, 2)
             self.spacing *= 2
         else:
@@ -192,7 +200,9 @@ class Ensemble:
             self.metric = sampler.refit(self.points, self.metric)
             cost = sum(chain.num_gradients for chain in self.chains) / (length * len(self.chains))
             self.window += 1
-            self.settled = self.window == len(WINDOWS) or (self.window >= goal.least_windows and self._has_settled(cost))
+            self.settled = self.window == len(WINDOWS) or (
+                self.window >= goal.least_windows and self._has_settled(cost)
+            )
             self.cost = cost
         self.chains = [Chain(chain.x, chain.latent, chain.rng, step_size) for chain in self.chains]
         self._clear()

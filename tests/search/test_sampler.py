@@ -41,7 +41,9 @@ def all_topologies():
 def marginal_likelihoods(prior, corrected, count):
     """Each topology's Jukes-Cantor likelihood, averaged over lengths drawn from their prior."""
     rng, means = np.random.default_rng(0), []
-    tips = np.eye(4, dtype=np.float32)[np.hstack([CODES, np.zeros((6, 1), int)])].transpose(0, 2, 1)[..., None]
+    tips = np.eye(4, dtype=np.float32)[np.hstack([CODES, np.zeros((6, 1), int)])].transpose(0, 2, 1)[
+        ..., None
+    ]
     for tree in all_topologies().values():
         lengths = rng.exponential(1 / 4, (9, count))
         if prior is COMPOUND:
@@ -56,10 +58,20 @@ def marginal_likelihoods(prior, corrected, count):
 
 
 def fit(folder, model, prior, draws, **options):
-    (folder / "a.fasta").write_text("".join(f">{name}\n{row}\n" for name, row in zip(NAMES, SEQUENCES, strict=True)))
+    (folder / "a.fasta").write_text(
+        "".join(f">{name}\n{row}\n" for name, row in zip(NAMES, SEQUENCES, strict=True))
+    )
     spec = {"sequence": {"model": model}, "tree": {"branch_lengths": {"prior": prior}}, "method": "mcmc"}
     spec["mcmc"] = {"draws": draws, "prior_only": options.pop("prior_only", False)}
-    result = phyloq.fit(folder / "a.fasta", model=spec, prefix=folder / "run", seed=1, threads=1, allow_unconverged=True, **options)
+    result = phyloq.fit(
+        folder / "a.fasta",
+        model=spec,
+        prefix=folder / "run",
+        seed=1,
+        threads=1,
+        allow_unconverged=True,
+        **options,
+    )
     trees = [tree for chain in range(1, 5) for tree in read_trees(folder / f"run.trace{chain}.trees")]
     keys = [frozenset(splits(reorder_tips(tree, NAMES))) for tree in trees]
     return result, np.array([keys.count(key) for key in all_topologies()])

@@ -32,7 +32,9 @@ def command(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "tree.nwk").write_text(TREE, encoding="utf-8")
     rows = random_alignment(read_tree("tree.nwk").names, 200).sequences()
-    (tmp_path / "a.fasta").write_text("".join(f">{name}\n{row.decode()}\n" for name, row in rows), encoding="utf-8")
+    (tmp_path / "a.fasta").write_text(
+        "".join(f">{name}\n{row.decode()}\n" for name, row in rows), encoding="utf-8"
+    )
     return ["fit", "a.fasta", "-m", "HKY+G4", "--method", "mcmc", "--seed", "3", "--quiet"]
 
 
@@ -47,8 +49,12 @@ def test_a_run_converges_and_its_files_agree(command, tmp_path):
     assert np.array_equal(tables[0]["state"], np.arange(result["mcmc"]["draws"]))
     for name, entry in result["parameters"].items():
         draws = np.concatenate([table[name] for table in tables])
-        assert entry["estimate"] == pytest.approx(np.median(draws)) and entry["sd"] == pytest.approx(draws.std(), 0.01)
-        assert np.mean((entry["lower"] <= draws) & (draws <= entry["upper"])) == pytest.approx(0.95, abs=0.005)
+        assert entry["estimate"] == pytest.approx(np.median(draws)) and entry["sd"] == pytest.approx(
+            draws.std(), 0.01
+        )
+        assert np.mean((entry["lower"] <= draws) & (draws <= entry["upper"])) == pytest.approx(
+            0.95, abs=0.005
+        )
         assert entry["ess"] >= 400 and entry["r_hat"] < 1.01
     trees = read_trees("run.trace2.trees")
     assert set(trees[0].names) == set(read_tree("tree.nwk").names)
@@ -69,7 +75,10 @@ def test_an_extended_run_is_the_same_as_a_longer_one(command, tmp_path, tree):
 
 @pytest.mark.parametrize(
     ("tree", "num_kills"),
-    [(["-t", "tree.nwk"], 2), *(pytest.param(tree, 10, marks=pytest.mark.validate) for tree in (["-t", "tree.nwk"], []))],
+    [
+        (["-t", "tree.nwk"], 2),
+        *(pytest.param(tree, 10, marks=pytest.mark.validate) for tree in (["-t", "tree.nwk"], [])),
+    ],
 )
 def test_a_killed_run_resumes_exactly_on_other_threads(command, tmp_path, tree, num_kills):
     command += [*tree, "--draws", str(100 * num_kills), "--allow-unconverged"]
@@ -77,9 +86,20 @@ def test_a_killed_run_resumes_exactly_on_other_threads(command, tmp_path, tree, 
     rng, checkpoint = np.random.default_rng(0), tmp_path / "broken.checkpoint" / "chains"
     for attempt in range(num_kills):
         before = checkpoint.exists() and checkpoint.stat().st_mtime_ns
-        arguments = [sys.executable, "-c", PROGRAM, *command, "-T", str(1 + attempt % 3), "--prefix", "broken"]
+        arguments = [
+            sys.executable,
+            "-c",
+            PROGRAM,
+            *command,
+            "-T",
+            str(1 + attempt % 3),
+            "--prefix",
+            "broken",
+        ]
         with subprocess.Popen(arguments, stdout=subprocess.DEVNULL, start_new_session=True) as process:
-            while process.poll() is None and (checkpoint.exists() and checkpoint.stat().st_mtime_ns) == before:
+            while (
+                process.poll() is None and (checkpoint.exists() and checkpoint.stat().st_mtime_ns) == before
+            ):
                 time.sleep(0.005)
             time.sleep(rng.uniform(0, 0.1))
             number = signal.SIGTERM if attempt % 4 == 1 else signal.SIGKILL
@@ -110,7 +130,9 @@ def test_traces_spell_numbers_as_java_does():
 @pytest.mark.parametrize("tree", [["-t", "tree.nwk"], []])
 def test_beast_reads_the_traces(command, tmp_path, tree):
     execute([*command, *tree, "--draws", "200", "-T", "1", "--prefix", "run"])
-    report = subprocess.run(["loganalyser", "-burnin", "0", "run.trace1.log"], capture_output=True, text=True).stdout
+    report = subprocess.run(
+        ["loganalyser", "-burnin", "0", "run.trace1.log"], capture_output=True, text=True
+    ).stdout
     mean = next(float(line.split()[1]) for line in report.splitlines() if line.startswith("tree.length"))
     assert mean == pytest.approx(np.loadtxt("run.trace1.log", skiprows=1)[:, -1].mean(), 1e-3)
     environment = os.environ | {"JAVA_TOOL_OPTIONS": "-Dfile.encoding=UTF-8"}
@@ -120,7 +142,10 @@ def test_beast_reads_the_traces(command, tmp_path, tree):
 
 def test_stepping_stones_match_quadrature(tmp_path):
     (tmp_path / "pair.fasta").write_text(f">a\n{'A' * 300}\n>b\n{'A' * 270}{'C' * 30}\n")
-    spec = {"sequence": {"model": "JC"}, "tree": {"branch_lengths": {"prior": {"distribution": "exponential", "rate": 2}}}}
+    spec = {
+        "sequence": {"model": "JC"},
+        "tree": {"branch_lengths": {"prior": {"distribution": "exponential", "rate": 2}}},
+    }
 
     def density(length):
         changed = 0.25 - 0.25 * np.exp(-4 / 3 * length)
@@ -155,6 +180,8 @@ def test_simulation_based_calibration():
         draws = run_chains(Sampler(model), Goal(draws=117), seed, 1).draws(NUMBERS)[0, 2::3, 1:]
         true_numbers = [model.log_likelihood(values), *model.summarise(values).values()]
         ranks.append((np.delete(draws, 1, axis=1) < true_numbers).sum(axis=0))
-    p_values = [stats.chisquare(np.bincount(column // 4, minlength=10)).pvalue for column in np.transpose(ranks)]
+    p_values = [
+        stats.chisquare(np.bincount(column // 4, minlength=10)).pvalue for column in np.transpose(ranks)
+    ]
     print("chi-squared p", np.round(p_values, 3))
     assert min(p_values) > 0.01 / len(p_values)
