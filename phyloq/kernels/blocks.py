@@ -31,8 +31,8 @@ def _block(drift: Floats, first: int) -> tuple[float, float, float]:
 
 
 @kernel
-def is_damped(drift: Floats) -> bool:
-    """Whether C - E C E' keeps nine digits on a tree of height 1. Under weak pull, C is huge and cancels."""
+def is_damped(drift: Floats, least: float) -> bool:
+    """Whether C - E C E' loses no more than a factor 1 / least to rounding, on a tree of height 1."""
     slowest, fastest = math.inf, 1.0
     for first in range(0, len(drift), 2):
         a, u, v = _block(drift, first)
@@ -40,9 +40,9 @@ def is_damped(drift: Floats) -> bool:
         fastest = max(fastest, abs(u), abs(v))
         for other in range(0, first, 2):  # Two blocks in resonance.
             b, x, y = _block(drift, other)
-            if (a + b) ** 2 + abs(u * v - x * y) < -1e-6 * u * v:
+            if (a + b) ** 2 + abs(u * v - x * y) < -least * u * v:
                 return False
-    return slowest > 1e-6 * fastest
+    return slowest > least * fastest
 
 
 @kernel

@@ -110,8 +110,8 @@ def _with_known_errors(design: Design, options: _Errors, place: Place, inputs: I
         errors = np.array([place["tips"][key].numbers(options.tips[key], design.columns) for key in keys])
     for tip, trait in np.argwhere(~(errors >= 0) & ~(np.isnan(errors) & np.isnan(design.values))):
         raise InputError(
-            f"The standard error in column {show(columns[trait])} for {show(inputs.names[tip])} is missing or "
-            "negative. Give one for each measured value; 0 means exact."
+            f"The standard error in column {show(columns[trait])} for {show(inputs.names[tip])} is missing "
+            "or negative. Give one for each measured value; 0 means exact."
         )
     errors = np.nan_to_num(errors)
     written = {"columns": columns, "tips": dict(zip(inputs.names, errors.tolist(), strict=True))}

@@ -13,7 +13,16 @@ from phyloq.core.findings import Findings
 from phyloq.core.settings import Prior, Setting
 from phyloq.core.tree import Tree
 from phyloq.models.continuous.design import Design
-from phyloq.models.continuous.drifts import DRIFT, Diagonal, Drift, NoDrift, Orthogonal, Sheared, Symmetric
+from phyloq.models.continuous.drifts import (
+    DRIFT,
+    SPIN,
+    Diagonal,
+    Drift,
+    NoDrift,
+    Orthogonal,
+    Sheared,
+    Symmetric,
+)
 from phyloq.models.continuous.general import General
 from phyloq.models.continuous.likelihood import Dynamics, Likelihood, stationary_covariance, with_margin
 from phyloq.models.continuous.scales import Deviations, Diffusion, Locations, Scales, in_units
@@ -177,6 +186,15 @@ class Continuous(Component):
             from phyloq.models.continuous.search import search
 
             yield from search(self, model, maximise, rng)
+
+    def update(self, values: Values, lengths: Floats, rng: np.random.Generator) -> Values:
+        """Propose to reverse one block's spin. Level tips hardly tell its two senses apart."""
+        if not len(values.get(SPIN, ())):
+            return {}
+        spins = values[SPIN].copy()
+        spins[rng.integers(len(spins))] *= -1
+        gain = self.log_likelihood(values | {SPIN: spins}, lengths) - self.log_likelihood(values, lengths)
+        return {SPIN: spins} if -rng.exponential() < gain else {}
 
     def drift_matrix(self, values: Values) -> Floats:
         """In the user's units."""

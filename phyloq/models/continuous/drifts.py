@@ -185,7 +185,7 @@ class _Blocks(Drift):
     def __init__(self, scales: Scales, frame: Floats) -> None:
         super().__init__(scales, frame)
         pairs, flat = self.size // 2, Prior("uniform", {"lower": -np.pi / 4, "upper": np.pi / 4})
-        spin_prior = Prior("student_t", {"degrees": 4.0, "location": 0.0, "scale": 2.0})
+        spin_prior = Prior("student_t", {"degrees": 4.0, "location": 0.0, "scale": 1.0})
         self.parameters = [
             self._pulls(self.size - pairs),
             self._hidden(TILT, _Tilts(pairs), flat, 0.1),
@@ -216,12 +216,20 @@ class _Blocks(Drift):
 
 
 class Orthogonal(_Blocks):
-    """R is a product of Givens rotations."""
+    """R is a product of Givens rotations of the traits' principal axes.
+
+    Starting from those axes, rather than the traits' own, frees the prior from the order of the columns, and
+    straightens the narrow ridges that strongly correlated traits give the posterior.
+    """
 
     def __init__(self, scales: Scales, frame: Floats) -> None:
-        super().__init__(scales, frame)
-        prior = Prior("normal", {"mean": 0.0, "sd": 0.5})
-        self.parameters.append(self._hidden(ANGLES, Real(self.size * (self.size - 1) // 2), prior, 0.5))
+        inverse = np.linalg.inv(frame)
+        axes = np.linalg.eigh(inverse @ scales.rates @ inverse.T)[1][:, ::-1]
+        axes *= np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(len(axes))])
+        super().__init__(scales, frame @ axes)
+        widths = np.array([0.6 if i // 2 == j // 2 else 0.2 for i, j in combinations(range(self.size), 2)])
+        prior = Prior("student_t", {"degrees": 6.0, "location": 0.0, "scale": widths})
+        self.parameters.append(self._hidden(ANGLES, Real(len(widths)), prior, 0.5))
 
     def factors(self, values: Values) -> tuple[Floats, Floats]:
         return rotate(self.frame, values[ANGLES]), self._blocks(values)

@@ -55,6 +55,9 @@ def stationary_covariance(drift: Floats, diffusion: Floats) -> Floats:
 class Likelihood:
     """`root` is stationary, conjugate or integrated; anything else is a point. Lengths are the tree's."""
 
+    least_damping = 1e-3
+    """Below this, a drift in blocks takes the slower series, in which nothing cancels."""
+
     def __init__(
         self, tree: Tree, values: Floats, known: Floats, painting: Painting | None, root: str, height: float
     ) -> None:
@@ -111,7 +114,7 @@ class Likelihood:
     ) -> tuple[float, Dynamics, Floats]:
         """The log-likelihood and, if asked for and if it is finite, the gradients for both arguments."""
         basis, drift, diffusion, optima, _ = dynamics
-        in_blocks = basis is not None and is_damped(drift)
+        in_blocks = basis is not None and is_damped(drift, self.least_damping)
         try:
             inverse = None if basis is None else np.linalg.inv(basis)
             process = self._process(dynamics, lengths, in_blocks, inverse)

@@ -5,6 +5,7 @@ peaks as a periodogram. Random starts find the main ones. Hops, which give one b
 frequency, then move between them.
 """
 
+import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -43,7 +44,7 @@ class _Peak:
 def search(
     component: "Continuous", model: Model, maximise: Maximiser, rng: np.random.Generator
 ) -> Iterator[Values]:
-    """The best start that a search finds, with any other parts of the model left out and the lengths held."""
+    """The best start that a search finds, with the model's other parts left out and the lengths held."""
     design, tree = component.design, model.fitted_tree(model.values)
     alone = component if np.array_equal(tree.lengths, component.tree.lengths) else component.rebind(tree)
     searcher = _Searcher(alone, maximise, int(rng.integers(2**63)))
@@ -72,6 +73,9 @@ class _Searcher:
         own = base.drift_of_form("sheared" if form == "general" else form, standardize)
         own.start_at(drift / base.scales.drift_unit, given=False)
         component = base.with_drift(own)
+        if rough:
+            component.likelihood = copy.copy(base.likelihood)
+            component.likelihood.least_damping = 1e-7
         model = Model(FixedBranches(base.tree), [component])
         estimate = self.maximise(model, others, tolerance=_ROUGH) if rough else self.maximise(model, others)
         names = estimate.values.keys() - {parameter.name for parameter in own.parameters}
@@ -109,7 +113,7 @@ class _Searcher:
         return self._best[form, standardize]
 
     def _explore(self, form: str, standardize: bool) -> list[_Peak]:
-        """Rough peaks, highest first. It ends early if a third of the independent starts agree on the best."""
+        """Rough peaks, highest first. It ends early if a third of the fresh starts agree on the best."""
         rng, sample = np.random.default_rng([self.seed, _FORMS.index(form)]), self.sample
         turns, unit = form in ("orthogonal", "general"), sample.scales.drift_unit
         blocks = Sheared(sample.scales, sample.drift_of_form(form, standardize).frame)
