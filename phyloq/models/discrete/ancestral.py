@@ -24,13 +24,15 @@ def describe_nodes(trait: DiscreteTrait, model: Model, draws: Sequence[Values]) 
     probabilities, support = _probabilities(trait, model, draws)
     draws = thinned(draws, max(FEWEST_DRAWS, WORK / (tree.num_nodes * (len(states) + 4) ** 2)))
     totals, times, pairs, counts = _branches(trait, model, draws)
-    best = [states[state] for state in probabilities.argmax(axis=1).tolist()]
     order = np.argsort(-probabilities, axis=1, kind="stable")
     ordered = np.take_along_axis(probabilities, order, axis=1)
     listed = (ordered >= LEAST_LISTED).sum(axis=1).tolist()
+    best = [
+        states[state] if count else None for state, count in zip(order[:, 0].tolist(), listed, strict=True)
+    ]
     annotations: dict[str, Sequence[Any]] = {
         "node": [None] * tree.num_tips + names[tree.num_tips :],
-        column: [state if count else None for state, count in zip(best, listed, strict=True)],
+        column: best,
         f"{column}.prob": _rounded(ordered[:, 0]),
         f"{column}.set": [
             [states[state] for state in row[:count].tolist()] or None
@@ -68,7 +70,7 @@ def _rounded(numbers: Floats) -> list[float | None]:
     return [number if number == number else None for number in numbers.round(5).tolist()]
 
 
-def _rows(names: Sequence[str], texts: Sequence[str], numbers: Floats) -> Iterator[list[Any]]:
+def _rows(names: Sequence[str], texts: Sequence[str | None], numbers: Floats) -> Iterator[list[Any]]:
     return ([name, text, *row.tolist()] for name, text, row in zip(names, texts, numbers, strict=False))
 
 

@@ -58,7 +58,7 @@ def _jumps(trait: DiscreteTrait, outcome: Outcome, draws: Sequence[Values]) -> F
     if outcome.draws:
         columns |= zip(("rate_lower", "rate_upper"), rate_interval, strict=True)
         columns |= zip(
-            ("jumps_lower", "jumps_upper"), np.quantile(counts, QUANTILES[1:], axis=0), strict=True
+            ("expected_lower", "expected_upper"), np.quantile(counts, QUANTILES[1:], axis=0), strict=True
         )
     cells = process.rates.cells
     numbers = np.transpose([column.take(cells) for column in columns.values()]).tolist()
