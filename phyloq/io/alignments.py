@@ -26,7 +26,9 @@ def read_sequences(path: PathLike) -> Sequences:
     if nexus.is_nexus(text):
         return nexus_matrix.parse_matrix(text, source)
     if phylip.HEADER.match(text):
-        return phylip.parse_phylip(text, source)
+        lines = [line for line in text.split("\n") if line.strip()]
+        del text
+        return phylip.parse_phylip(lines, source)
     first_line = text.lstrip()[:40].partition("\n")[0]
     raise InputError(
         f"{source} starts with {show(first_line)}, so it is not a FASTA, PHYLIP or NEXUS alignment. Convert "

@@ -104,8 +104,10 @@ def parse_trees(text: str, source: str) -> Iterator[ParsedTree]:
 
 
 def quote_word(name: str) -> str:
-    """NEXUS has more punctuation than Newick, and reads a bare underscore as a space."""
-    return name if re.fullmatch(r"[A-Za-z][A-Za-z0-9.]*", name) else "'" + name.replace("'", "''") + "'"
+    """NEXUS has more punctuation than Newick. Underscores stay bare, as R's ape keeps quotes."""
+    return (
+        name if re.fullmatch(r"(?![0-9.eE]+$)[A-Za-z0-9_.]+", name) else "'" + name.replace("'", "''") + "'"
+    )
 
 
 def format_nexus(tree: Tree, annotations: Mapping[str, Sequence[Any]] | None = None) -> str:

@@ -71,7 +71,7 @@ def _rows(body: str, num_sites: int, interleaved: bool, taxa: list[str]) -> tupl
     row_of: dict[str, int] = {}
     row = -1
     for line in body.split("\n"):
-        words = _WORD.findall(line) if re.search(r"""['"({]""", line) else line.split()
+        words = _WORD.findall(line) if any(mark in line for mark in "'\"({") else line.split()
         for index, word in enumerate(words):
             starts = row < 0 or (not index if interleaved else lengths[row] >= num_sites)
             if not (starts or index or taxa):  # A row that is too short must not swallow the next.
@@ -103,7 +103,8 @@ def _spell_out(
     equates = re.findall(rf"(\S)\s*=\s*({_SET.pattern}|\S)", settings.get("equate", ""))
     own = {settings.get(key, "")[:1]: "?" for key in ("missing", "gap")} | dict(equates)
     table = {ord(case): meaning for symbol, meaning in own.items() for case in symbol + symbol.swapcase()}
-    rows = [row.translate(table) for row in rows]
+    if table.keys() - set(b"?-"):
+        rows = [row.translate(table) for row in rows]
     sets = sorted({found for row in rows if "(" in row or "{" in row for found in _SET.findall(row)})
     symbols = "".join(dict.fromkeys("".join(settings.get("symbols", "").upper().split())))
     if (

@@ -27,11 +27,11 @@ class _Reading(NamedTuple):
     """The lines left over."""
 
 
-def parse_phylip(text: str, source: str) -> Sequences:
-    header = HEADER.match(text)
+def parse_phylip(lines: list[str], source: str) -> Sequences:
+    """Read lines that are not blank, the first being a header. The list is emptied, to save memory."""
+    header = HEADER.match(lines.pop(0))
     assert header
     num_rows, num_sites, options = int(header[1]), int(header[2]), header[3].upper()
-    lines = [line for line in text[header.end() :].split("\n") if line.strip()]
     if "G" in options:
         lines = _skip_gene_marks(lines, num_sites)
     if len(lines) < num_rows or not num_rows or not num_sites:
@@ -51,6 +51,7 @@ def parse_phylip(text: str, source: str) -> Sequences:
             f"{source} goes on after the {num_rows:,} sequences of {num_sites:,} sites that its header "
             "gives. Correct the header, or put each alignment in a file of its own."
         )
+    lines.clear()
     return from_rows(source, names, rows)
 
 
@@ -73,7 +74,11 @@ def _num_right(reading: _Reading, num_sites: int) -> int:
 
 def _start(line: str, split: _Splitter) -> tuple[str, str]:
     name, *characters = split(line)
-    return name.strip(), "".join("".join(characters).split())
+    return name.strip(), _unspaced("".join(characters))
+
+
+def _unspaced(line: str) -> str:
+    return line.replace(" ", "").replace("\t", "") if line.isascii() else "".join(line.split())
 
 
 def _interleaved(lines: list[str], num_rows: int, num_sites: int, split: _Splitter) -> _Reading:
@@ -84,7 +89,7 @@ def _interleaved(lines: list[str], num_rows: int, num_sites: int, split: _Splitt
         block = lines[position : position + num_rows]
         named = all(split(line)[0].strip() == name for name, line in zip(names, block, strict=False))
         for row, line in zip(pieces, block, strict=False):
-            row.append(_start(line, split)[1] if named else "".join(line.split()))
+            row.append(_start(line, split)[1] if named else _unspaced(line))
         position, length = position + num_rows, length + len(pieces[0][-1])
     return _Reading(names, ["".join(row) for row in pieces], lines[position:])
 
@@ -97,7 +102,7 @@ def _sequential(lines: list[str], num_rows: int, num_sites: int, split: _Splitte
         name, piece = _start(lines[position], split)
         pieces, length, position = [piece], len(piece), position + 1
         while length < num_sites and position < len(lines):
-            piece = "".join(lines[position].split())
+            piece = _unspaced(lines[position])
             if length + len(piece) / 2 > num_sites:  # This line more likely starts the next sequence.
                 break
             pieces.append(piece)
@@ -112,9 +117,7 @@ def _skip_gene_marks(lines: list[str], num_sites: int) -> list[str]:
     if not lines or not re.match(r"\s*G\s+\d", lines[0]):
         return lines
     position, count = 1, num_sites * (len(lines[0].split()) > 2)
-    while (
-        count < num_sites and position < len(lines) and (marks := "".join(lines[position].split())).isdigit()
-    ):
+    while count < num_sites and position < len(lines) and (marks := _unspaced(lines[position])).isdigit():
         position, count = position + 1, count + len(marks)
     return lines[position:]
 
@@ -122,7 +125,7 @@ def _skip_gene_marks(lines: list[str], num_sites: int) -> list[str]:
 def _without_rulers(lines: list[str]) -> list[str]:
     """Drop the site numbers that some programs put above blocks or at the ends of lines."""
     stripped = (re.sub(r"(?<=[A-Za-z?-])\s++\d++\s*+$", "", line) for line in lines)
-    return [line for line in stripped if not "".join(line.split()).isdigit()]
+    return [line for line in stripped if not _unspaced(line).isdigit()]
 
 
 def _choose(source: str, readings: list[_Reading], options: str) -> _Reading:

@@ -100,7 +100,7 @@ def test_round_trips_are_exact_and_others_read_them(save, kind):
             schema=schema,
             taxon_namespace=taxa,
             case_sensitive_taxon_labels=True,
-            preserve_underscores=schema == "newick",
+            preserve_underscores=True,
         )
         depths = {leaf.taxon.label: leaf.distance_from_root() for leaf in other.leaf_nodes()}
         assert depths == pytest.approx(dict(zip(tree.names, tree.depths(), strict=False)))
