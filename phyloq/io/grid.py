@@ -31,7 +31,7 @@ def read_grid(path: PathLike) -> Grid:
         text = "\n".join(line.replace("\t", " ").strip() for line in text.split("\n"))
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     rows: list[list[str]] = []
-    lines, last_line = [], 0
+    lines, spans, last_line = [], [], 0
     try:
         for cells in reader:
             row = [cell.strip() for cell in cells]
@@ -42,6 +42,7 @@ def read_grid(path: PathLike) -> Grid:
             if row:
                 rows.append(row)
                 lines.append(last_line + 1)
+                spans.append(len(cells))
             last_line = reader.line_num
     except csv.Error:
         raise InputError(
@@ -54,8 +55,12 @@ def read_grid(path: PathLike) -> Grid:
             "separated by commas, tabs or semicolons."
         )
     if margin := min(next(index for index, cell in enumerate(row) if cell) for row in rows):
-        rows = [row[margin:] for row in rows]
-    start, header = _find_header(rows[:_SAMPLE], lines)
+        rows, spans = [row[margin:] for row in rows], [span - margin for span in spans]
+    start = _find_header(rows[:_SAMPLE], lines, spans)
+    header = rows[start] + [""] * (spans[start] - len(rows[start]))
+    # Unquoted commas in the cells would look the same, so there R's quotes must be seen too.
+    if (delimiter != "," or text.startswith('"')) and _omits_name_heading(header, rows[start + 1 : _SAMPLE]):
+        header = ["", *header]
     body = []
     for line, row in zip(lines[start + 1 :], rows[start + 1 :], strict=True):
         if len(row) > len(header) and not row[0].startswith("#"):
@@ -64,7 +69,7 @@ def read_grid(path: PathLike) -> Grid:
                 f"{len(header)}. Name every column, and put cells that contain {delimiter!r} in double "
                 "quotes."
             )
-        if len(row) <= len(header) and row != header:
+        if len(row) <= len(header) and row != rows[start]:
             body.append(row + [""] * (len(header) - len(row)))
     sample = [cell for row in body[:_SAMPLE] for cell in row[1:_SAMPLE]]
     continental = delimiter == ";" and any("," in cell and is_number(cell) for cell in sample)
@@ -88,20 +93,27 @@ def _delimiter(text: str) -> str:
     return best if 2 * scores[best] >= spaced else " "
 
 
-def _find_header(rows: list[list[str]], lines: list[int]) -> tuple[int, list[str]]:
-    """Skip titles and comments, which are narrower than the table or stand apart above a plain header."""
+def _find_header(rows: list[list[str]], lines: list[int], spans: list[int]) -> int:
+    """Skip titles and comments, which are narrower than the table or stand apart above a plain header.
+
+    `spans` count each row's cells with the empty ones at its end.
+    """
     widths = Counter(len(row) for row in rows if len(row) > 1)
     width = max(widths, key=lambda size: (widths[size], size), default=2)
     for index, row in enumerate(rows[:-1]):
         below = rows[index + 1 :]
         if _is_preamble(row, below, apart=lines[index + 1] > lines[index] + 1):
             continue
-        if len(row) >= width:
-            return index, row
-        if len(row) == width - 1 and len(below[0]) >= len(row) and _is_data(below):
-            # R's write.table gives the column of names no heading at all.
-            return index, row if len(row) > 1 and _heads_names(row) else ["", *row]
-    return 0, rows[0]
+        could_be = spans[index] >= width - 1 and (len(row) > 1 or spans[index] == 1)
+        if len(row) >= width or (could_be and (_heads_names(row) or _is_data(below))):
+            return index
+    return 0
+
+
+def _omits_name_heading(header: list[str], rows: list[list[str]]) -> bool:
+    """R's write.table gives its first column, of names or of row numbers, no heading at all."""
+    is_short = bool(header[-1]) and 2 * sum(len(row) == len(header) + 1 for row in rows) > len(rows)
+    return is_short and (not _heads_names(header) or all(row[0].isdigit() for row in rows))
 
 
 def _is_preamble(row: list[str], below: list[list[str]], apart: bool) -> bool:

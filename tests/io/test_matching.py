@@ -59,6 +59,7 @@ def test_unmatched_names_are_errors_unless_pruned(match):
 
 def test_row_numbers_from_r_are_not_names(match):
     assert match("(a,b);", None, '"","tip","x"\n"1","b",2\n"2","a",1\n').traits.columns == {"x": ("1", "2")}
+    assert match("(a,b);", None, "tip x\n1 b 2\n2 a 1\n").traits.columns == {"x": ("1", "2")}
     assert match("(2,1);", None, '"","y","x"\n"1","b",2\n"2","a",1\n').traits.columns["y"] == ("a", "b")
 
 

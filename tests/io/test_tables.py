@@ -20,6 +20,7 @@ SAME = {
     "title with commas": "Lizards, May, 2020\n\n" + CSV,
     "comments": "# made by a, b, c\n# in May\n" + CSV + "# the end\n",
     "starting in column B": ",,,\n," + CSV.replace("\n", "\n,"),
+    "unnamed notes": "Lizard,mass,place,\n" + CSV.partition("\n")[2].replace("\n", ",seen\n"),
     "hash": "#" + CSV,
     "write.csv": '"","mass","place"\n"007",1.5,"Asia"\n"São Paulo",NA,"New York"\n"1e5",2000.25,"Asia"\n',
     "write.table": '"mass" "place"\n"007" 1.5 "Asia"\n"São Paulo" NA "New York"\n"1e5" 2000.25 "Asia"\n',
@@ -54,6 +55,7 @@ def test_the_header_of_a_single_column(save, text):
         (CSV.replace("mass", "Mass"), r"no column 'mass' \(near 'Mass'\)"),
         ("name\tmass\na\t1,234\nb\t5\n", "could be 1.234 or 1234"),
         ("name;mass;size\na;1.234;1,5\nb;5;2\n", "could be 1.234 or 1234"),
+        ("Lizard,mass\na,1,5\nb,2,5\n", "line 2: 3 cells"),
         ("a\nb\n", "not a table"),
     ],
 )
