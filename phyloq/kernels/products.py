@@ -14,7 +14,6 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from phyloq.kernels.jit import subroutine
 from phyloq.kernels.simd import (
     INT64,
     Shape,
@@ -24,20 +23,17 @@ from phyloq.kernels.simd import (
     address,
     folded,
     larger,
-    load,
     operation,
     parts,
     shape,
     shuffle,
     size,
     spread,
-    store,
-    tile,
     vector_at,
 )
 
 SCALE_BITS = 256
-MOST_REGISTERS = 8
+_MOST_REGISTERS = 8
 _MOST_UNROLLED = 8
 
 
@@ -122,11 +118,11 @@ def hold(_: Any, array: Any, offset: Any, layout: Any) -> Any:
     """A row matrix for repeated use: in registers where it fits, and otherwise a pointer to it."""
     row = Vectors(array.dtype, len(layout[2][0]), len(layout[2][1]))
     count = len(layout[0]) * row.count
-    kind = Vectors(array.dtype, count, row.width) if count <= MOST_REGISTERS else types.CPointer(array.dtype)
+    kind = Vectors(array.dtype, count, row.width) if count <= _MOST_REGISTERS else types.CPointer(array.dtype)
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         first = builder.gep(address(context, builder, array, args[0]), [args[1]])
-        if count > MOST_REGISTERS:
+        if count > _MOST_REGISTERS:
             return first
         places = [vector_at(builder, first, row.vector, index) for index in range(count)]
         return cgutils.pack_array(builder, [builder.load(place, align=1) for place in places])
@@ -205,18 +201,6 @@ def add_outer(_: Any, matrix: Any, a: Any, x: Any, layout: Any) -> Any:
         return args[0]
 
     return matrix(matrix, a, x, layout), emit
-
-
-@subroutine
-def add_outers(layout: Layout, matrix: Any, a: Any, x: Any, count: int) -> None:
-    """Add a x' for `count` pairs of rows to a matrix in memory, storing each of its columns only once."""
-    length = len(layout.length)
-    for j in range(len(layout.states)):
-        column = load(matrix, j * length, layout.row)
-        for row in range(count):
-            state = load(x, row * length + j * len(layout.lanes), layout.classes)
-            column += tile(state, layout.row[1]) * load(a, row * length, layout.row)
-        store(matrix, j * length, column)
 
 
 # A row's scalings are one integer. It holds, in 16 bits for each class, how many times that class has been

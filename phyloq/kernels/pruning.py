@@ -12,10 +12,8 @@ from phyloq.core.arrays import Floats, Ints
 from phyloq.kernels.elementary import LOG_2, split_log
 from phyloq.kernels.jit import kernel, subroutine
 from phyloq.kernels.products import (
-    MOST_REGISTERS,
     Layout,
     add_outer,
-    add_outers,
     hold,
     put_back,
     scaled_bits,
@@ -38,8 +36,6 @@ from phyloq.kernels.simd import (
     where_nonzero,
 )
 
-BATCH = 12
-"""Rows whose outer products are added at once, where the gradient does not fit in registers."""
 _EIGHT = shape(1, 8)
 
 
@@ -77,8 +73,6 @@ class Workspace(NamedTuple):
     adjoints: Floats
     """[plane, slot, row]: the gradient for the messages."""
     site_bits: Floats
-    batch: Floats
-    """2 BATCH rows."""
 
 
 @subroutine
@@ -128,11 +122,9 @@ def _descend(
     scalings: Any,
     adjoints: Any,
     gradients: Any,
-    batch: Any,
 ) -> None:
     length, start, zero = len(layout.length), block.start, full(messages, 0.0, layout.row)
     slot_length = (start[num_steps] - start[num_steps - 1]) * length
-    in_registers = len(layout.states) * len(layout.row[0]) <= MOST_REGISTERS
     for step in range(num_steps - 1, -1, -1):
         left, right, branch = plan.left[step], plan.right[step], plan.branch[step]
         place = max(branch, 0) * length * len(layout.states)
@@ -144,7 +136,6 @@ def _descend(
                     store(adjoints, plan.slot[child] * slot_length + row * length, zero)
             left_start, to_left = start[left], shifted(adjoints, plan.slot[left] * slot_length)
             right_start, to_right = start[right], shifted(adjoints, plan.slot[right] * slot_length)
-            waiting = 0
             for row in range(start[step], start[step + 1]):
                 pair, adjoint = block.pairs[row], load(mine, row * length, layout.row)
                 first, second = pair & 0xFFFF, pair >> 16
@@ -154,21 +145,7 @@ def _descend(
                 x = load(messages, (left_start + first) * length, layout.row)
                 y = load(messages, (right_start + second) * length, layout.row)
                 if branch >= 0:
-                    if in_registers:
-                        gradient = add_outer(gradient, adjoint, x * y, layout)
-                    else:
-                        store(batch, waiting * length, adjoint)
-                        store(batch, (BATCH + waiting) * length, x * y)
-                        waiting += 1
-                        if waiting == BATCH or row == start[step + 1] - 1:
-                            add_outers(
-                                layout,
-                                shifted(gradients, place),
-                                batch,
-                                shifted(batch, BATCH * length),
-                                waiting,
-                            )
-                            waiting = 0
+                    gradient = add_outer(gradient, adjoint, x * y, layout)
                     adjoint = transform_row(matrix, adjoint, layout)
                 store(to_left, first * length, adjoint * y + load(to_left, first * length, layout.row))
                 store(to_right, second * length, adjoint * x + load(to_right, second * length, layout.row))
@@ -266,6 +243,5 @@ def prune(
                 shifted(work.scalings, plane * num_rows),
                 shifted(work.adjoints, plane * adjoint_plane),
                 shifted(out.matrices, plane * matrix_plane),
-                work.batch,
             )
     return log_likelihood

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from phyloq.core.arrays import Floats
 from phyloq.kernels.elementary import expm1
 from phyloq.kernels.jit import kernel, subroutine
-from phyloq.kernels.products import Layout, add_outers, hold, transform_row
+from phyloq.kernels.products import Layout, add_outer, hold, put_back, transform_row
 from phyloq.kernels.simd import fold_sum, full, largest, load, shifted, store, tile, total, unchecked
 
 MOST_EVENTS = 2.0
@@ -50,8 +50,11 @@ def _transpose(layout: Layout, matrix: Any, transposed: Any) -> None:
 @subroutine
 def _multiply_back(layout: Layout, a_transposed: Any, b: Any, adjoint: Any, for_a: Any, for_b: Any) -> None:
     """Add the gradients for a and b, given that for their product."""
-    length, matrix = len(layout.length), hold(a_transposed, 0, layout)
-    add_outers(layout, for_a, adjoint, b, len(layout.states))
+    length, matrix, gradient = len(layout.length), hold(a_transposed, 0, layout), hold(for_a, 0, layout)
+    for j in range(len(layout.states)):
+        column = load(adjoint, j * length, layout.row)
+        gradient = add_outer(gradient, column, load(b, j * length, layout.row), layout)
+    put_back(for_a, 0, gradient)
     for j in range(len(layout.states)):
         column = transform_row(matrix, load(adjoint, j * length, layout.row), layout)
         store(for_b, j * length, column + load(for_b, j * length, layout.row))
