@@ -1,6 +1,6 @@
 """Maximum likelihood for any model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -12,9 +12,13 @@ from phyloq.models.coordinates import Coordinates
 from phyloq.models.model import Model
 from phyloq.models.parameters import Parameter
 from phyloq.models.parts import Estimate
+from phyloq.models.transforms import Interval, Positive, Simplex
 
 TOLERANCE = 1e-4
 MAX_RESTARTS = 10
+FAR = 5.0
+"""In logarithms or logits."""
+MOST_PROBED = 200
 
 
 def maximise(
@@ -26,17 +30,34 @@ def maximise(
         return maximise_function(model.evaluate, model.parameters, model.start(values), tolerance)
 
     best = climb_from(start or {})
-    if start is not None:
-        return best
     rng, num_evaluations = np.random.default_rng(seed), best.num_evaluations
-    for part in model.parts:
+    for part in model.parts if start is None else ():
         if all(parameter.fixed for parameter in part.parameters):
             continue
         for changes in part.starts(model, partial(maximise, seed=seed, tolerance=tolerance), rng):
             estimate = climb_from(best.values | changes)
             num_evaluations += estimate.num_evaluations
             best = max(best, estimate, key=lambda e: e.log_likelihood + tolerance * e.converged)
-    return replace(best, num_evaluations=num_evaluations)
+    at_bound = best.at_bound + tuple(_nearing_bounds(model, best, tolerance))
+    return replace(best, at_bound=at_bound, num_evaluations=num_evaluations)
+
+
+def _nearing_bounds(model: Model, best: Estimate, tolerance: float) -> Iterator[str]:
+    """Name the estimates that went far towards a bound, and would lose nothing by going as far again."""
+    for parameter in model.parameters:
+        if parameter.fixed or not parameter.reported or not np.isfinite(best.log_likelihood):
+            continue
+        transform = parameter.transform.for_optimiser()
+        if type(parameter.transform) not in (Positive, Interval, Simplex) or transform.size > MOST_PROBED:
+            continue
+        x = transform.coordinates(best.values[parameter.name])
+        travel = x - transform.coordinates(parameter.value)
+        for index in np.flatnonzero(np.abs(travel) > FAR):
+            if parameter.element_names[index] not in best.at_bound:
+                further = x + FAR * np.sign(travel) * (np.arange(len(x)) == index)
+                values = best.values | {parameter.name: transform.value(further)}
+                if model.log_likelihood(values) > best.log_likelihood - 10 * tolerance:
+                    yield parameter.element_names[index]
 
 
 def maximise_function(
