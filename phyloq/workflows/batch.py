@@ -80,9 +80,7 @@ def run_batch(run: Run, shared: Shared, folder: Path | None, command: Sequence[s
     )
     with opened(Request(common, spec, shared.digests, command), outputs, OWN_SUFFIXES, rerun=True) as state:
         run = replace(run, options=replace(state.options, columns=options.columns), seed=state.seed)
-        log.info(
-            "phyloq %s, seed %d: %d fits on %d workers", __version__, run.seed, len(tasks), run.workers.count
-        )
+        log.info("phyloq %s, seed %d", __version__, run.seed)
         batch, workflows = Batch(), []
         # Each task carries these, so they must not grow with the number of tasks.
         each = replace(run, options=replace(run.options, alignment=(), quiet=True))
@@ -90,6 +88,7 @@ def run_batch(run: Run, shared: Shared, folder: Path | None, command: Sequence[s
             _fit_task, replace(shared, specs=[]), folder, _shortened(command, options.alignment)
         )
         _prepare_workers(run, shared, tasks)
+        log.info("Fits: %d, %d at a time", len(tasks), min(len(tasks), run.workers.count))
         with run.progress("Fits", len(tasks)) as progress:
             for result, its_workflows in each.map(perform, tasks):
                 batch.append(result)

@@ -113,7 +113,7 @@ def test_three_ranks_give_the_same_trees_as_one_process(command, genes, mpi):
     with start(f"fit {GENES}{OPTIONS}ranks --mpi", MPIEXEC) as process:
         printed, logged = process.communicate(timeout=120)
     assert process.returncode == 0, logged
-    assert printed.count("4 of 4") == 1 and "2 workers" in logged
+    assert printed.count("4 of 4") == 1 and "2 at a time" in logged
     assert Path("ranks/trees.nwk").read_text() == Path("serial/trees.nwk").read_text()
 
 
