@@ -84,7 +84,8 @@ def commands_page() -> str:
             f"```text\nphyloq {name} {usage}\n```",
             inspect.cleandoc(command.help),
         ]
-        if records := list(filter(None, (param.get_help_record(context) for param in command.params))):
+        options = [param for param in command.params if isinstance(param, click.Option)]
+        if records := list(filter(None, (param.get_help_record(context) for param in options))):
             blocks.append(table(["Option", "Meaning"], ((f"`{option}`", text) for option, text in records)))
     return "\n\n".join([*blocks, COMMANDS_END])
 

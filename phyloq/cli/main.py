@@ -36,6 +36,7 @@ def _postpone_garbage_collection() -> None:
     """Imports make many objects and no garbage. Collect only after a second, or once there are workers."""
     gc.disable()
     signal.signal(signal.SIGALRM, lambda *_: gc.enable())
+    signal.siginterrupt(signal.SIGALRM, False)
     signal.alarm(1)
     os.register_at_fork(before=gc.freeze, after_in_child=gc.enable)
 

@@ -3,7 +3,6 @@
 import hashlib
 import traceback
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
@@ -22,7 +21,7 @@ from phyloq.workflows.fitting import hooks, run_job
 from phyloq.workflows.loading import BASE_MEMORY, Shared, load_job, memory_of
 from phyloq.workflows.logs import log, own_log
 from phyloq.workflows.naming import base_name, distinct_names, file_safe, is_stream, numbered_apart
-from phyloq.workflows.outputs import FORMAT, Outputs
+from phyloq.workflows.outputs import FORMAT, Outputs, identify
 from phyloq.workflows.results import SUFFIXES, Result
 from phyloq.workflows.resume import Request, opened
 from phyloq.workflows.run import Run
@@ -67,36 +66,35 @@ def list_tasks(options: FitOptions, shared: Shared) -> list[Task]:
 
 def run_batch(run: Run, shared: Shared, folder: Path | None, command: Sequence[str]) -> Batch:
     options, tasks = run.options, list_tasks(run.options, shared)
-    if len(tasks) > 1 and any(map(is_stream, options.alignment)):
-        raise InputError("A batch reads its alignments from files, not pipes. Save them first.")
-    inputs = (*shared.digests, *options.alignment)
-    outputs = None if folder is None else Outputs(folder / "summary", inputs)
-    if outputs is not None:
+    if len(tasks) > 1:
+        if any(map(is_stream, options.alignment)):
+            raise InputError("A batch reads its alignments from files, not pipes. Save them first.")
+        run.workers.limit(allotted_memory() // _memory_of_largest(options, shared, tasks))
+    outputs = None
+    if folder is not None:
+        outputs = Outputs(folder / "summary", identify([*shared.digests, *options.alignment]))
         _clear_the_way(outputs, tasks, options.redo)
-    # Alignments and columns may be added to a batch: each job checks its own against its last run.
-    common = replace(options, redo=False, columns=())
-    spec = (
-        shared.specs[0] if len(shared.specs) == 1 else replace(shared.specs[0], raw={"string": options.model})
-    )
-    with opened(Request(common, spec, shared.digests, command), outputs, OWN_SUFFIXES, rerun=True) as state:
-        run = replace(run, options=replace(state.options, columns=options.columns), seed=state.seed)
-        log.info("phyloq %s, seed %d", __version__, run.seed)
-        batch, workflows = Batch(), []
-        # Each task carries these, so they must not grow with the number of tasks.
-        each = replace(run, options=replace(run.options, alignment=(), quiet=True))
-        perform = partial(
-            _fit_task, replace(shared, specs=[]), folder, _shortened(command, options.alignment)
-        )
-        _prepare_workers(run, shared, tasks)
+    # Alignments and columns may be added to a batch: each job compares its own with its last run.
+    spec = shared.specs[0]
+    if options.columns:
+        spec = replace(spec, raw={"string": options.model})
+    request = Request(replace(options, redo=False, columns=()), spec, shared.digests, command)
+    with opened(request, outputs, OWN_SUFFIXES, rerun=True) as state:
+        log.info("phyloq %s, seed %d", __version__, state.seed)
         log.info("Fits: %d, %d at a time", len(tasks), min(len(tasks), run.workers.count))
+        import_module("phyloq.inference.maximum")  # Once, rather than in each worker that forks from here.
+        # Every task carries these, so they must not grow with the number of tasks.
+        each = replace(state.options, alignment=(), columns=options.columns, quiet=True)
+        perform = partial(_fit_task, replace(shared, specs=[]), folder)
+        batch, workflows = Batch(), []
         with run.progress("Fits", len(tasks)) as progress:
-            for result, its_workflows in each.map(perform, tasks):
+            for result, its_workflows in replace(run, options=each, seed=state.seed).map(perform, tasks):
                 batch.append(result)
                 workflows += its_workflows
                 if "error" in result:
                     log.warning("%s failed: %s", result.name, result.error)
                 progress.update()
-        batch.rows, batch.folder = _rows(batch, tasks), folder and str(folder)  # type: ignore[assignment]
+        batch.rows, batch.folder = _rows(batch, tasks), None if folder is None else str(folder)
         for hook in hooks(workflows, "extend_batch"):
             hook(batch.rows)
         if outputs is not None:
@@ -104,63 +102,59 @@ def run_batch(run: Run, shared: Shared, folder: Path | None, command: Sequence[s
         return batch
 
 
+def _memory_of_largest(options: FitOptions, shared: Shared, tasks: Sequence[Task]) -> int:
+    """If every job has the same fault, it is the command's, and is raised before anything is written."""
+
+    def size(task: Task) -> int:
+        return sum(path.stat().st_size for path in map(Path, task.alignment) if path.exists())
+
+    faults = set()
+    for task in sorted(tasks, key=size, reverse=True):
+        try:
+            return memory_of(load_job(replace(options, alignment=task.alignment), shared, task.spec)[0])
+        except InputError as error:
+            faults.add(str(error))
+    if len(faults) == 1:
+        raise InputError(faults.pop())
+    return BASE_MEMORY
+
+
 def _clear_the_way(outputs: Outputs, tasks: Sequence[Task], redo: bool) -> None:
     """Under --redo, move every job's files aside before any starts, so that the new run can be resumed."""
     folder = outputs.prefix.parent
     trees = replace(outputs, prefix=folder / "trees")
     trees.refuse_input("nwk")
-    if not redo:
-        if trees.path("nwk").exists() and not outputs.path("log").exists():
-            raise InputError(
-                f"{trees.path('nwk')} exists, and is not from this run. Choose another --prefix."
-            )
-        return
+    if not redo and trees.path("nwk").exists() and not outputs.path("log").exists():
+        raise InputError(f"{trees.path('nwk')} exists, and is not from this run. Choose another --prefix.")
     is_named = folder.name not in ("", "..")
     old = folder.with_name(f"{folder.name}.old") if is_named else folder / "phyloq.old"
     with outputs.locked():
-        earlier = [job["name"] for job in (outputs.result() or {}).get("jobs", [])]
-        for name in dict.fromkeys([*earlier, *(task.name for task in tasks)]):
-            replace(outputs, prefix=folder / name).set_aside(old, SUFFIXES)
-        trees.set_aside(old, ["nwk"])
-        outputs.set_aside(old, OWN_SUFFIXES)
+        earlier = (outputs.result() or {}).get("jobs", [])
+        if redo:
+            for name in dict.fromkeys([*(job["name"] for job in earlier), *(task.name for task in tasks)]):
+                replace(outputs, prefix=folder / name).set_aside(old, SUFFIXES)
+        # A batch in which nothing worked does not stand in the way of a corrected command.
+        if redo or {job["status"] for job in earlier} == {"failed"}:
+            trees.set_aside(old, ["nwk"])
+            outputs.set_aside(old, OWN_SUFFIXES)
 
 
-def _shortened(command: Sequence[str], alignments: Sequence[str]) -> list[str]:
-    """The command without its alignments. Each job adds its own."""
-    paths = set(alignments)
-    return [word for word in command if word not in paths]
-
-
-def _prepare_workers(run: Run, shared: Shared, tasks: Sequence[Task]) -> None:
-    """Run no more jobs at once than memory can hold, and import what they share before they fork."""
-    if run.workers.remote or run.workers.count == 1 or len(tasks) == 1:
-        return
-    largest = max(
-        tasks, key=lambda task: sum(Path(p).stat().st_size for p in task.alignment if Path(p).exists())
-    )
-    needed = BASE_MEMORY
-    with suppress(InputError):  # The job reports it.
-        needed = memory_of(
-            load_job(replace(run.options, alignment=largest.alignment), shared, largest.spec)[0]
-        )
-    run.workers.limit(allotted_memory() // needed)
-    import_module("phyloq.inference.maximum")
-
-
-def _fit_task(
-    shared: Shared, folder: Path | None, command: Sequence[str], run: Run, task: Task
-) -> tuple[Result, list[str | None]]:
+def _fit_task(shared: Shared, folder: Path | None, run: Run, task: Task) -> tuple[Result, list[str | None]]:
+    """Each job records the command that would fit it alone."""
     seed = int.from_bytes(hashlib.sha256(f"{run.seed}/{task.key!a}".encode()).digest()[:4]) >> 1
     columns = (task.spec.name,) if task.spec.name else run.options.columns
-    options = replace(run.options, alignment=task.alignment, columns=columns, seed=seed)
+    prefix = None if folder is None else str(folder / task.name)
+    options = replace(run.options, alignment=task.alignment, columns=columns, seed=seed, prefix=prefix)
     try:
         with own_log():
             job, digests = load_job(options, shared, task.spec)
-            outputs = None if folder is None else Outputs(folder / task.name, tuple(digests))
-            request = Request(options, task.spec, digests, [*command, *task.alignment])
-            result = run_job(run, job, request, outputs)
+            outputs = None if prefix is None else Outputs(Path(prefix), identify(digests))
+            command = replace(options, quiet=False, mpi=False).command("fit")
+            result = run_job(run, job, Request(options, task.spec, digests, command), outputs)
     except InputError as error:
         return Result(name=task.name, error=str(error)), []
+    except MemoryError:
+        return Result(name=task.name, error="Out of memory. Ask for more, or give a lower --threads."), []
     except Exception as error:  # One job's bug must not cost the others.
         log.error("%s", traceback.format_exc())
         return Result(name=task.name, error=f"A bug in phyloq: {error!r}"), []

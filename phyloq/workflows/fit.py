@@ -10,7 +10,7 @@ from phyloq.core.options import FitOptions
 from phyloq.workflows.fitting import run_job
 from phyloq.workflows.loading import load_job, load_shared
 from phyloq.workflows.naming import base_name, is_stream, names_folder
-from phyloq.workflows.outputs import Outputs
+from phyloq.workflows.outputs import Outputs, identify
 from phyloq.workflows.results import Result
 from phyloq.workflows.resume import Request
 from phyloq.workflows.run import Run, open_run
@@ -49,5 +49,5 @@ def _fit(run: Run, command: Sequence[str]) -> "Result | Batch | Check":
 
         return run_batch(run, shared, prefix, command)
     job, digests = load_job(options, shared, shared.specs[0])
-    outputs = None if prefix is None else Outputs(prefix, tuple(digests))
+    outputs = None if prefix is None else Outputs(prefix, identify(digests))
     return run_job(run, job, Request(options, job.spec, digests, command), outputs)

@@ -45,6 +45,8 @@ def run_job(run: Run, job: Job, request: Request[FitOptions], outputs: Outputs |
             f"{format_bytes(available)}. Ask for more, or fit fewer tips or a simpler model."
         )
     run.workers.limit(available // needed)
+    if outputs is not None and (job.method == "mcmc" or job.has_clock or run.options.ancestral):
+        outputs.refuse_input("nex")
     with opened(request, outputs, SUFFIXES) as state:
         if outputs is not None and state.finished is not None:
             return finished_result(state.finished, outputs)

@@ -227,6 +227,8 @@ def _check_tree(options: FitOptions, job: Job) -> None:
             f"{source} holds {len(trees):,} trees, and this run needs one. Put it in a file of its own. "
             "Only a discrete trait under --method mcmc averages over trees."
         )
+    if len(trees) > 1 and options.root == "best":
+        raise InputError("--root best works on one tree. For several, give --outgroup or --root midpoint.")
     if job.fix_lengths:
         for tree in trees:
             require_lengths(tree, source)

@@ -33,18 +33,37 @@ def to_json(document: Any) -> str:
     return msgspec.json.format(encoded, indent=1).decode() + "\n"
 
 
+def identify(paths: Iterable[str | Path]) -> frozenset[tuple[int, int]]:
+    """The files that exist at these paths, in a form that sees through links."""
+    found = set()
+    for path in paths:
+        with suppress(OSError):
+            status = Path(path).stat()
+            found.add((status.st_dev, status.st_ino))
+    return frozenset(found)
+
+
 @dataclass(frozen=True)
 class Outputs:
     prefix: Path
-    inputs: tuple[str, ...] = ()
-    """Files that must never be replaced or moved."""
-    result_suffix: str = "json"
+    inputs: frozenset[tuple[int, int]] = frozenset()
+    """The files that must never be replaced or moved, from `identify`."""
+    infix: str = ""
+    """Sets a simulation's records apart from those of a fit with the same prefix."""
+
+    @property
+    def result_suffix(self) -> str:
+        return f"{self.infix}json"
+
+    @property
+    def _folder(self) -> Path:
+        return self.path(f"{self.infix}checkpoint")
 
     def path(self, suffix: str) -> Path:
         return Path(f"{self.prefix}.{suffix}")
 
     def checkpoint(self, name: str) -> Path:
-        return self.path("checkpoint") / name
+        return self._folder / name
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -101,13 +120,13 @@ class Outputs:
             )
         for suffix in in_the_way:
             _move_into(self.path("old"), self.path(suffix))
-        self.path("checkpoint").mkdir(exist_ok=True)
+        self._folder.mkdir(exist_ok=True)
         write_pieces(self.checkpoint(_OWNED), (f"{suffix}\n" for suffix in owned | dict.fromkeys(suffixes)))
         write_pieces(self.checkpoint(_PROVENANCE), [to_json({"format": FORMAT, "provenance": provenance})])
 
     def refuse_input(self, suffix: str) -> None:
         path = self.path(suffix)
-        if path.exists() and any(Path(name).exists() and path.samefile(name) for name in self.inputs):
+        if identify([path]) & self.inputs:
             raise InputError(f"{path} is an input, and this run would replace it. Choose another --prefix.")
 
     def claim(self, suffix: str) -> Path:
@@ -136,14 +155,15 @@ class Outputs:
             self._drop_empty_checkpoint()
 
     def _drop_empty_checkpoint(self) -> None:
-        folder = self.path("checkpoint")
-        if {path.name for path in folder.glob("*")} <= {_PROVENANCE, _OWNED}:
-            shutil.rmtree(folder, ignore_errors=True)
+        if {path.name for path in self._folder.glob("*")} <= {_PROVENANCE, _OWNED}:
+            shutil.rmtree(self._folder, ignore_errors=True)
 
     def set_aside(self, folder: Path, suffixes: Iterable[str]) -> None:
         """Move every file of earlier runs, and any others with these suffixes, into a folder."""
         # The result goes first, so that a move that is cut short never looks like a finished run.
-        moving = list(dict.fromkeys([self.result_suffix, *self.owned(), *suffixes, "checkpoint"]))
+        moving = list(
+            dict.fromkeys([self.result_suffix, *self.owned(), *suffixes, "html", f"{self.infix}checkpoint"])
+        )
         for suffix in moving:
             self.refuse_input(suffix)
         for suffix in moving:

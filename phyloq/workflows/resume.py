@@ -73,7 +73,7 @@ class Request(Generic[Kind]):
             msgspec.json.encode(
                 {
                     "version": __version__,
-                    "command": self.command,
+                    "command": [os.fsencode(word).decode(errors="replace") for word in self.command],
                     "seed": seed,
                     "inputs": inputs,
                     "identity": identity,

@@ -32,7 +32,7 @@ from phyloq.spec.yaml_writer import format_spec, merge_sections, plain
 from phyloq.workflows.allotment import allotted_memory
 from phyloq.workflows.logs import log
 from phyloq.workflows.naming import names_folder
-from phyloq.workflows.outputs import FORMAT, Outputs
+from phyloq.workflows.outputs import FORMAT, Outputs, identify
 from phyloq.workflows.resume import Request, opened
 from phyloq.workflows.run import Run, open_run
 from phyloq.workflows.summary import format_bytes
@@ -103,7 +103,7 @@ def simulate(
             )
             trial.plan(np.random.default_rng(0))
         outputs = (
-            None if options.prefix is None else Outputs(Path(options.prefix), tuple(digests), "true.json")
+            None if options.prefix is None else Outputs(Path(options.prefix), identify(digests), "true.")
         )
         labels = [f"{number}." for number in range(1, options.replicates + 1)] if options.replicates else [""]
         suffixes = [label + suffix for label in labels for suffix in _suffixes(design)]

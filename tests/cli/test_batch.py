@@ -79,6 +79,21 @@ def test_a_changed_batch_is_refused_until_it_is_redone(command, genes):
     assert not list(Path("g0.phyloq").glob("g1.*"))
 
 
+def test_a_fault_in_the_command_does_not_block_its_correction(command, genes):
+    before = files()
+    assert command(f"fit {GENES} -m HKY+Z", status=2).err.count("+Z") == 1
+    assert files() == before
+    command(f"fit {GENES} -m JC -t tree.nwk", status=4)
+    command(f"fit {GENES} -m JC -t tree.nwk --prune")
+
+
+def test_a_job_records_the_command_that_fits_it_alone(command, genes):
+    command(f"fit g0.fasta g1.fasta{OPTIONS}out")
+    first = result("out/g1")
+    command(" ".join(first["provenance"]["command"][1:]) + " --redo")
+    assert result("out/g1")["parameters"] == first["parameters"]
+
+
 def test_concatenated_alignments_are_one_fit(command):
     write_alignment("other.fasta", seed=1, num_sites=50)
     command("fit gene.fasta other.fasta --concatenate -t tree.nwk -m JC")

@@ -31,7 +31,7 @@ def test_the_true_files_give_the_same_data_again(command):
 
 def test_simulated_files_are_kept_unless_redone(command):
     command(LINE + "--prefix sim")
-    command("fit sim.fasta -t sim.true.nwk -m JC --prefix sim")
+    command("fit sim.fasta -m JC --prefix sim")
     before = files()
     command(LINE + "--prefix sim")
     assert "--taxa (it was 6)" in command(LINE + "--prefix sim --taxa 7", status=2).err
