@@ -95,10 +95,11 @@ def run_batch(run: Run, shared: Shared, folder: Path | None, command: Sequence[s
                     log.warning("%s failed: %s", result.name, result.error)
                 progress.update()
         batch.rows, batch.folder = _rows(batch, tasks), None if folder is None else str(folder)
+        rows = batch.rows if outputs is None else [*_earlier_rows(outputs, tasks), *batch.rows]
         for hook in hooks(workflows, "extend_batch"):
-            hook(batch.rows)
+            hook(rows)
         if outputs is not None:
-            _write(batch, outputs, state.provenance)
+            _write(rows, outputs, state.provenance)
         return batch
 
 
@@ -134,7 +135,7 @@ def _clear_the_way(outputs: Outputs, tasks: Sequence[Task], redo: bool) -> None:
             for name in dict.fromkeys([*(job["name"] for job in earlier), *(task.name for task in tasks)]):
                 replace(outputs, prefix=folder / name).set_aside(old, SUFFIXES)
         # A batch in which nothing worked does not stand in the way of a corrected command.
-        if redo or {job["status"] for job in earlier} == {"failed"}:
+        if redo or (earlier and not any((folder / f"{job['name']}.log").exists() for job in earlier)):
             trees.set_aside(old, ["nwk"])
             outputs.set_aside(old, OWN_SUFFIXES)
 
@@ -163,15 +164,14 @@ def _fit_task(shared: Shared, folder: Path | None, run: Run, task: Task) -> tupl
 
 
 def _rows(batch: Batch, tasks: Sequence[Task]) -> list[dict[str, Any]]:
-    rows, tree_line = [], 0
+    rows = []
     for result, task in zip(batch, tasks, strict=True):
         row: dict[str, Any] = {"name": task.name, "input": ",".join(task.alignment) or task.key}
         rows.append(row)
         if "error" in result:
             row |= {"status": "failed", "error": result.error}
             continue
-        tree_line += 1
-        row |= {"status": "ok" if result.converged else "unconverged", "error": None, "tree_line": tree_line}
+        row |= {"status": "ok" if result.converged else "unconverged", "error": None, "tree_line": None}
         row |= {"model": "; ".join(result.model.values()), **result.data}
         row |= {key: result[key] for key in _HEADLINE} | {"seed": result.provenance["seed"]}
         for name, test in result.tests.items():
@@ -184,10 +184,26 @@ def _rows(batch: Batch, tasks: Sequence[Task]) -> list[dict[str, Any]]:
     return rows
 
 
-def _write(batch: Batch, outputs: Outputs, provenance: dict[str, Any]) -> None:
-    columns = list(dict.fromkeys(key for row in batch.rows for key in row))
-    outputs.write(
-        "tsv", table_lines(Table(columns, ([row.get(key) for key in columns] for row in batch.rows)))
-    )
-    write_pieces(outputs.prefix.with_name("trees.nwk"), (f"{job.tree}\n" for job in batch if job.tree))
-    outputs.finish({"format": FORMAT, "jobs": batch.rows, "provenance": provenance})
+def _earlier_rows(outputs: Outputs, tasks: Sequence[Task]) -> list[dict[str, Any]]:
+    """The jobs that other commands finished in this folder stay in its table."""
+    current = {task.name for task in tasks}
+    return [
+        row
+        for row in (outputs.result() or {}).get("jobs", [])
+        if row["name"] not in current and row["status"] != "failed" and _tree_file(outputs, row).exists()
+    ]
+
+
+def _tree_file(outputs: Outputs, row: dict[str, Any]) -> Path:
+    return outputs.prefix.with_name(f"{row['name']}.nwk")
+
+
+def _write(rows: list[dict[str, Any]], outputs: Outputs, provenance: dict[str, Any]) -> None:
+    finished = [row for row in rows if row["status"] != "failed"]
+    for line, row in enumerate(finished, 1):
+        row["tree_line"] = line
+    trees = (_tree_file(outputs, row).read_text(encoding="utf-8") for row in finished)
+    write_pieces(outputs.prefix.with_name("trees.nwk"), trees)
+    columns = list(dict.fromkeys(key for row in rows for key in row))
+    outputs.write("tsv", table_lines(Table(columns, ([row.get(key) for key in columns] for row in rows))))
+    outputs.finish({"format": FORMAT, "jobs": rows, "provenance": provenance})

@@ -69,6 +69,14 @@ def test_a_job_depends_on_neither_the_workers_nor_the_other_jobs(command, genes)
     assert summary("alone")["g2"] == summary("serial")["g2"] | {"tree_line": "1"}
 
 
+def test_a_folder_filled_one_command_at_a_time_lists_every_fit(command, genes):
+    command(f"fit g0.fasta g1.fasta{OPTIONS}together")
+    for name in ("g0", "g1"):
+        command(f"fit {name}.fasta{OPTIONS}apart/")
+    for name in ("summary.tsv", "trees.nwk"):
+        assert Path("apart", name).read_text() == Path("together", name).read_text()
+
+
 def test_a_changed_batch_is_refused_until_it_is_redone(command, genes):
     command("fit g0.fasta g1.fasta -m JC")
     before = files("g0.phyloq")
