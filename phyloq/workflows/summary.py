@@ -1,10 +1,13 @@
 """Results as text for an 80-column terminal."""
 
+import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from phyloq.workflows.job import Job
+
+Entry = Mapping[str, Any]
 
 WIDTH = 80
 LONGEST_VECTOR = 12
@@ -35,7 +38,7 @@ def labelled(rows: Mapping[str, str]) -> list[str]:
 def format_summary(result: Mapping[str, Any], prefix: str | None) -> str:
     blocks = [
         labelled(_headline(result)),
-        _parameter_lines(result["parameters"]),
+        *_parameter_blocks(result["parameters"]),
         [line for name, test in result["tests"].items() for line in _test_lines(name, test)],
         [line for note in result["notes"] for line in wrap(note, "* ")],
         [] if prefix is None else wrap(f"Wrote {prefix}.{{{', '.join(result['files'])}}}"),
@@ -55,7 +58,7 @@ def _headline(result: Mapping[str, Any]) -> dict[str, str]:
     if result["log_likelihood"] is not None:
         error = result.get("log_likelihood_standard_error")
         rows["Log-likelihood"] = f"{result['log_likelihood']:.4f}" + (f" (s.e. {error:.2g})" if error else "")
-    if result["aic"] is not None:
+    if result["aic"] is not None and result["num_parameters"]:
         rows["Parameters"] = (
             f"{result['num_parameters']:,} (AIC {result['aic']:.2f}, BIC {result['bic']:.2f})"
         )
@@ -64,39 +67,65 @@ def _headline(result: Mapping[str, Any]) -> dict[str, str]:
 
 def _number(value: float | None, name: str = "") -> str:
     if value is None:
-        return "-"
+        return "?"
     return f"{value:.2f}" if "date" in name and 100 <= abs(value) < 1e6 else f"{value:.5g}"
 
 
-def _parameter_lines(parameters: Mapping[str, Mapping[str, Any]]) -> list[str]:
+def _parameter_blocks(parameters: Mapping[str, Entry]) -> list[list[str]]:
+    """One table, followed by the small matrices that have only estimates to show."""
     keys = {key for entry in parameters.values() for key in entry}
     is_sampled, has_interval = "ess" in keys, "lower" in keys
     heading = ["Parameter", "Median" if is_sampled else "Estimate"]
     heading += ["95% HPD" if is_sampled else "95% interval"] * has_interval
-    rows = [heading + ["ESS", "R-hat"] * is_sampled + [""]]
-    vectors: dict[str, list[str]] = {}
-    for name in parameters:
-        vectors.setdefault(name.partition("[")[0], []).append(name)
-    for names in vectors.values():
-        shown = names
-        if len(names) > LONGEST_VECTOR:
-            shown = sorted(names, key=lambda name: -abs(parameters[name]["estimate"] or 0))[:LARGEST_SHOWN]
-        for name in shown:
-            entry = parameters[name]
-            row = [name, _number(entry["estimate"], name)]
-            if has_interval:
-                ends = (_number(entry[end], name) for end in ("lower", "upper"))
-                row.append(" to ".join(ends) if "lower" in entry else "")
-            if is_sampled:
-                row += [
-                    "" if entry.get(k) is None else f"{entry[k]:.{n}f}" for k, n in (("ess", 0), ("r_hat", 3))
-                ]
-            rows.append(
-                [*row, "fixed" if entry.get("fixed") else "at bound" if entry.get("at_bound") else ""]
-            )
-        if len(shown) < len(names):
-            rows.append([f"  and {len(names) - len(shown):,} smaller"] + [""] * (len(rows[0]) - 1))
-    return _table(rows) if parameters else []
+    rows, grids = [heading + ["ESS", "R-hat"] * is_sampled + [""]], []
+    vectors: dict[str, dict[str, Entry]] = {}
+    for name, entry in parameters.items():
+        vectors.setdefault(name.partition("[")[0], {})[name] = entry
+    for vector, entries in vectors.items():
+        cells = {name: _cells(name, entry, has_interval, is_sampled) for name, entry in entries.items()}
+        if len(cells) > 3 and len(set(cells.values())) == 1:
+            rows.append([f"{vector}[all {len(cells):,}]", *cells.popitem()[1]])
+        elif grid := _grid(vector, entries):
+            grids.append(grid)
+        elif len(cells) <= LONGEST_VECTOR:
+            rows += [[name, *row] for name, row in cells.items()]
+        else:
+            largest = sorted(cells, key=lambda name: -abs(parameters[name]["estimate"] or 0))[:LARGEST_SHOWN]
+            rows += [[name, *cells[name]] for name in largest]
+            rows.append([f"  and {len(cells) - len(largest):,} smaller"] + [""] * (len(rows[0]) - 1))
+    return [_table(rows) if rows[1:] else [], *grids]
+
+
+def _cells(name: str, entry: Entry, has_interval: bool, is_sampled: bool) -> tuple[str, ...]:
+    cells = [_number(entry["estimate"], name)]
+    varies = "lower" in entry and (entry["lower"] is None or entry["lower"] != entry["upper"])
+    if has_interval:
+        cells.append(f"{_number(entry['lower'], name)} to {_number(entry['upper'], name)}" if varies else "")
+    for key, digits in (("ess", 0), ("r_hat", 3)) if is_sampled else ():
+        cells.append(f"{entry[key]:.{digits}f}" if varies and entry.get(key) is not None else "")
+    return (*cells, "fixed" if entry.get("fixed") else "at bound" if entry.get("at_bound") else "")
+
+
+def _grid(vector: str, entries: Mapping[str, Entry]) -> list[str]:
+    """Elements named [row,column] or [from->to] as a matrix, if they are that and it fits."""
+    pairs = [tuple(re.split("->|,", name[len(vector) + 1 : -1])) for name in entries]
+    if len(pairs) < 4 or {len(pair) for pair in pairs} != {2}:
+        return []
+    if any(entry.keys() & {"lower", "at_bound"} for entry in entries.values()):
+        return []
+    cells = {pair: entry["estimate"] for pair, entry in zip(pairs, entries.values(), strict=True)}
+    sources = list(dict.fromkeys(pair[0] for pair in pairs))
+    targets = list(dict.fromkeys(pair[1] for pair in pairs))
+    targets = sources if set(targets) == set(sources) else targets
+    rows = [["", *targets]]
+    rows += [
+        [a, *("." if cells.get((a, b)) is None else f"{cells[a, b]:.4g}" for b in targets)] for a in sources
+    ]
+    if sum(max(map(len, column)) + 2 for column in zip(*rows, strict=True)) > WIDTH:
+        return []
+    remarks = ["from row to column"] * ("->" in next(iter(entries)))
+    remarks += ["fixed"] * all(entry.get("fixed") for entry in entries.values())
+    return [", ".join([vector, *remarks]), *_table(rows)]
 
 
 def _table(rows: Sequence[Sequence[str]]) -> list[str]:
