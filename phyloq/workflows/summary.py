@@ -114,16 +114,16 @@ def _grid(vector: str, entries: Mapping[str, Entry]) -> list[str]:
     if any(entry.keys() & {"lower", "at_bound"} for entry in entries.values()):
         return []
     cells = {pair: entry["estimate"] for pair, entry in zip(pairs, entries.values(), strict=True)}
+    are_rates = "->" in next(iter(entries))
+    negligible = 1e-9 * max(abs(value or 0) for value in cells.values()) * are_rates
+    texts = {pair: "~0" if 0 < x < negligible else f"{x:.4g}" for pair, x in cells.items() if x is not None}
     sources = list(dict.fromkeys(pair[0] for pair in pairs))
     targets = list(dict.fromkeys(pair[1] for pair in pairs))
     targets = sources if set(targets) == set(sources) else targets
-    rows = [["", *targets]]
-    rows += [
-        [a, *("." if cells.get((a, b)) is None else f"{cells[a, b]:.4g}" for b in targets)] for a in sources
-    ]
+    rows = [["", *targets], *([a, *(texts.get((a, b), ".") for b in targets)] for a in sources)]
     if sum(max(map(len, column)) + 2 for column in zip(*rows, strict=True)) > WIDTH:
         return []
-    remarks = ["from row to column"] * ("->" in next(iter(entries)))
+    remarks = ["from row to column"] * are_rates
     remarks += ["fixed"] * all(entry.get("fixed") for entry in entries.values())
     return [", ".join([vector, *remarks]), *_table(rows)]
 
