@@ -54,7 +54,7 @@ def handling_signals() -> Iterator[None]:
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
-        state.received = 0
+        state.received, state.deferring = 0, False
 
 
 @contextmanager

@@ -182,5 +182,7 @@ def open_workers(threads: int, mpi: bool) -> Iterator[Workers | None]:
         with open_workers(threads, False) as alone:
             yield alone
         return
-    with stopping.deferred(MPI.COMM_WORLD.Get_rank() > 0), MPICommExecutor() as executor:
+    if MPI.COMM_WORLD.Get_rank() > 0:
+        stopping.state.deferring = True  # Between tasks, it is for the first rank to stop the run.
+    with MPICommExecutor() as executor:
         yield None if executor is None else MpiWorkers(cast("Executor", executor), num_ranks - 1, threads)
