@@ -18,7 +18,8 @@ _TOLERANCE = 0.05
 
 def find_mode(posterior: Posterior, start: Values | None, rng: np.random.Generator) -> Floats:
     """The highest peak reached from `start`, or without it from the defaults and the parts' first starts."""
-    model, x = posterior.model, posterior.start(start or {})
+    model = posterior.model
+    x = posterior.start(model.start(start) if posterior.power else start or {})
     if not np.isfinite(posterior.exact(x)[0]):
         raise InputError(
             "The posterior density is zero where the sampler would start. Check that the fixed values and "

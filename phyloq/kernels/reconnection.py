@@ -5,9 +5,11 @@ and reconnection (TBR). The halves are the same before and after, so one set of 
 """
 
 import math
+from typing import Any
 
 from phyloq.kernels.jit import subroutine
 from phyloq.kernels.parsimony import Fitch, insertion_cost, join_sets, sibling_of
+from phyloq.kernels.simd import shifted
 from phyloq.kernels.unrooted import Unrooted, branches_behind, uniform
 
 MOST_PAIRS = 1 << 16
@@ -42,19 +44,9 @@ def _list_places(fitch: Fitch, tree: Unrooted, end: int, start: int) -> int:
 
 
 @subroutine
-def choose_places(fitch: Fitch, tree: Unrooted, end: int, guidance: float) -> tuple[int, int, float]:
-    """Choose a place behind `end`, and perhaps one across from it; the sets must be facing that branch.
-
-    Each is the far end of a branch, or -1 to stay. Last comes the log odds of choosing the way back. Both
-    halves may move with a chance that keeps the mean number of pairs within a budget.
-    """
-    num_nodes, far = 2 * tree.num_tips - 2, tree.across[end]
-    rows, columns = _list_places(fitch, tree, end, 0), 1
-    if far >= 3 * tree.num_tips:
-        pairs = rows * (num_nodes - 4 - rows)
-        if pairs <= MOST_PAIRS and uniform(fitch.random) * (pairs + _BUDGET) < _BUDGET:
-            columns = _list_places(fitch, tree, far, rows) - rows
-    costs, least = fitch.costs, math.inf
+def _weigh(fitch: Fitch, tree: Unrooted, far: int, rows: int, columns: int, guidance: float) -> None:
+    """Give each pair of places a weight that falls with the changes that joining them needs."""
+    num_nodes, costs, least = 2 * tree.num_tips - 2, fitch.costs, math.inf
     for column in range(columns):
         other = far // 3
         if column:
@@ -65,22 +57,49 @@ def choose_places(fitch: Fitch, tree: Unrooted, end: int, guidance: float) -> tu
             costs[NUM_LEVELS + column * rows + row], least = cost, min(least, cost)
     # Parsimony is a worse guide across a long branch, and some moves need to be bolder than others.
     factor = math.exp(-2.5 * guidance * 0.25 ** uniform(fitch.random) / math.sqrt(1 + least / 20))
-    costs[0], known, elsewhere = 1.0, 0, 0.0
-    for pair in range(rows * columns):
-        level = min(int(costs[NUM_LEVELS + pair] - least), NUM_LEVELS - 1)
+    costs[0], known = 1.0, 0
+    for pair in range(NUM_LEVELS, NUM_LEVELS + rows * columns):
+        level = min(int(costs[pair] - least), NUM_LEVELS - 1)
         while known < level:
             known += 1
             costs[known] = max(costs[known - 1] * factor, 1e-12)
-        costs[NUM_LEVELS + pair] = costs[level]
-        elsewhere += costs[level] if pair else 0.0
-    here = costs[NUM_LEVELS]
-    remaining, chosen, passed_over = uniform(fitch.random) * (elsewhere + _STAY * here), 0, here
-    for pair in range(1, rows * columns):
-        remaining -= costs[NUM_LEVELS + pair]
-        if remaining < 0 and not chosen:
-            chosen = pair
-        else:
-            passed_over += costs[NUM_LEVELS + pair]
-    there, row, column = costs[NUM_LEVELS + chosen], chosen % rows, chosen // rows
-    odds = here / (passed_over + _STAY * there) / (there / (elsewhere + _STAY * here))
-    return fitch.places[row] if row else -1, fitch.places[rows + column] if column else -1, math.log(odds)
+        costs[pair] = costs[level]
+
+
+@subroutine
+def _pass_over(weights: Any, rows: int, columns: int, start: int, enough: float) -> tuple[float, int]:
+    """Sum the weights of the pairs that a move from `start` can reach, and stop at the one that gives `enough`."""
+    total, own_row, own_column = 0.0, start % rows, start // rows
+    for column in range(columns):
+        if column != own_column or columns == 1:
+            for row in range(rows):
+                total += weights[column * rows + row] if row != own_row else 0.0
+                if total > enough:
+                    return total, column * rows + row
+    return total, start
+
+
+@subroutine
+def choose_places(
+    fitch: Fitch, tree: Unrooted, end: int, both: bool, guidance: float
+) -> tuple[int, int, float]:
+    """Choose a new place behind `end` and, if `both`, one across from it. The sets must face that branch.
+
+    Each is the far end of a branch, or -1 to stay. Last comes the log odds of choosing the way back.
+    """
+    far, rows, columns = tree.across[end], _list_places(fitch, tree, end, 0), 1
+    if both:  # Large halves are tried less often, so that the mean number of pairs stays within a budget.
+        columns = 2 * tree.num_tips - 6 - rows
+        pairs = rows * columns
+        if min(rows, columns) == 1 or pairs > MOST_PAIRS or uniform(fitch.random) * pairs > _BUDGET:
+            return -1, -1, 0.0
+        _list_places(fitch, tree, far, rows)
+    _weigh(fitch, tree, far, rows, columns, guidance)
+    weights = shifted(fitch.costs, NUM_LEVELS)
+    forth = _pass_over(weights, rows, columns, 0, math.inf)[0] + _STAY * weights[0]
+    chosen = _pass_over(weights, rows, columns, 0, uniform(fitch.random) * forth)[1]
+    if not chosen:
+        return -1, -1, 0.0
+    back = _pass_over(weights, rows, columns, chosen, math.inf)[0] + _STAY * weights[chosen]
+    log_odds = math.log(weights[0] / back * forth / weights[chosen])
+    return fitch.places[chosen % rows], fitch.places[rows + chosen // rows] if both else -1, log_odds

@@ -20,13 +20,12 @@ from phyloq.kernels.reconnection import choose_places
 from phyloq.kernels.simd import unchecked
 from phyloq.kernels.unrooted import Unrooted, branches_behind, face, link, turn, uniform
 
-LENGTH, INTERCHANGE, REGRAFT = range(3)
+LENGTH, NNI, SPR, TBR = range(4)
 MOST_BRANCHES = 7
 OLD, NEW, TRIAL = 0, MOST_BRANCHES, 2 * MOST_BRANCHES
 """Where each version of a move's branches starts in `Moves.ends`, `others` and `lengths`."""
 LIKELIHOOD, TOTAL = range(2)
 
-_INTERCHANGE_CHANCE = 0.2
 _MARGIN = 14.0
 """How far behind in log-likelihood a move may start, and still be sure to go on."""
 
@@ -48,8 +47,8 @@ class Moves(NamedTuple):
     """Of the likelihood."""
     guidance: float
     """How strongly parsimony guides a regraft."""
-    length_chance: float
-    """Of drawing the cursor's length at each step."""
+    chances: Floats
+    """Of trying each kind of move at each step."""
     resolution: float
     """The length that gives one change."""
     ends: Ints
@@ -256,55 +255,62 @@ def _list_regraft(
     return count + 1
 
 
+@subroutine
+def _list_interchange(tree: Unrooted, moves: Moves, end: int, partner: int) -> None:
+    """List a branch and its four neighbours, of which 1 and `partner` trade their subtrees."""
+    far = tree.across[end]
+    for k, own in enumerate((end, turn(end), turn(turn(end)), turn(far), turn(turn(far)))):
+        _keep(tree, moves, k, own)
+    moves.others[NEW + 1], moves.others[NEW + partner] = moves.others[OLD + partner], moves.others[OLD + 1]
+    moves.nodes[0], moves.nodes[1], moves.nodes[2] = end // 3, far // 3, -1
+
+
+@subroutine
+def _move(
+    columns: Columns, tree: Unrooted, fitch: Fitch, moves: Moves, prior: LengthPrior, kind: int, end: int
+) -> None:
+    far, inner, size, num_drawn, partner, log_odds = tree.across[end], 3 * tree.num_tips, 1, 1, 1, 0.0
+    if kind == LENGTH:
+        _keep(tree, moves, 0, end)
+        moves.nodes[0] = -1
+    elif end < inner or (kind != SPR and far < inner):
+        return
+    else:
+        focus_sets(fitch, tree, end)
+        if kind == NNI:
+            size, partner = 5, 3 + int(uniform(fitch.random) < 0.5)
+            num_drawn = 5 if uniform(fitch.random) < 0.25 else 1
+            _list_interchange(tree, moves, end, partner)
+        else:
+            place, far_place, log_odds = choose_places(fitch, tree, end, kind == TBR, moves.guidance)
+            if place < 0:
+                return
+            size, count = 4, _list_regraft(tree, fitch, moves, end, place, 0, 0)
+            if kind == TBR:
+                size, count = 7, _list_regraft(tree, fitch, moves, far, far_place, 4, count)
+            _keep(tree, moves, 2, end)
+            num_drawn, partner = size, 0
+        _unface(tree, end)
+    if _attempt(columns, tree, moves, prior, fitch.random, size, num_drawn, partner, log_odds):
+        k = 0
+        while moves.nodes[k] >= 0:
+            fitch.facing[moves.nodes[k]] = -1
+            k += 1
+
+
 @kernel
 def tour(
     data: Columns, arrays: Unrooted, sets: Fitch, held: Moves, prior: LengthPrior, num_steps: int
 ) -> None:
     """Move the tree. `held.state` has its total length, and is left with that and the log-likelihood."""
     columns, tree, fitch, moves = unchecked(data), unchecked(arrays), unchecked(sets), unchecked(held)
-    random, inner = fitch.random, 3 * tree.num_tips
-    end = int(uniform(random) * (4 * tree.num_tips - 6))
+    end = int(uniform(fitch.random) * (4 * tree.num_tips - 6))
     end = 3 * end if end < tree.num_tips else end + 2 * tree.num_tips
     focus(columns, tree, end)
     moves.state[LIKELIHOOD] = branch_likelihood(columns, tree.lengths[end])[0]
     for _ in range(num_steps):
-        for kind, chance in enumerate((moves.length_chance, _INTERCHANGE_CHANCE, 1.0)):
-            if uniform(random) > chance:
-                continue
-            far, size, num_drawn, partner, log_odds = tree.across[end], 1, 1, 1, 0.0
-            if kind == LENGTH:
-                _keep(tree, moves, 0, end)
-                moves.nodes[0] = -1
-            elif end < inner or (kind == INTERCHANGE and far < inner):
-                continue
-            else:
-                focus_sets(fitch, tree, end)
-                if kind == REGRAFT:
-                    near_place, far_place, log_odds = choose_places(fitch, tree, end, moves.guidance)
-                    count = 0
-                    for own, place in ((end, near_place), (far, far_place)):
-                        if place >= 0:
-                            count = _list_regraft(tree, fitch, moves, own, place, 4 if count else 0, count)
-                            size += 3
-                    if not count:
-                        continue
-                    num_drawn, partner = size, 0
-                    _keep(tree, moves, 2, end)
-                else:
-                    size, partner = 5, 3 + int(uniform(random) < 0.5)
-                    num_drawn = 5 if uniform(random) < 0.25 else 1
-                    for k, own in enumerate((end, turn(end), turn(turn(end)), turn(far), turn(turn(far)))):
-                        _keep(tree, moves, k, own)
-                    moves.others[NEW + 1], moves.others[NEW + partner] = (
-                        moves.others[partner],
-                        moves.others[1],
-                    )
-                    moves.nodes[0], moves.nodes[1], moves.nodes[2] = end // 3, far // 3, -1
-                _unface(tree, end)
-            if _attempt(columns, tree, moves, prior, random, size, num_drawn, partner, log_odds):
-                k = 0
-                while moves.nodes[k] >= 0:
-                    fitch.facing[moves.nodes[k]] = -1
-                    k += 1
+        for kind in range(4):
+            if uniform(fitch.random) < moves.chances[kind]:
+                _move(columns, tree, fitch, moves, prior, kind, end)
         end = tree.across[end]
-        end = turn(end) if end >= inner else end
+        end = turn(end) if end >= 3 * tree.num_tips else end

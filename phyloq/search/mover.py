@@ -35,7 +35,7 @@ class Mover:
             sets=sets, places=places, costs=np.empty(NUM_LEVELS + MOST_PAIRS + num_nodes)
         )
         self._moves = Moves(
-            1.0, 1.0, 1.0, 1 / num_sites, ends, others, np.empty(3 * MOST_BRANCHES), nodes, np.empty(2)
+            1.0, 1.0, np.ones(4), 1 / num_sites, ends, others, np.empty(3 * MOST_BRANCHES), nodes, np.empty(2)
         )
 
     def set_model(
@@ -67,12 +67,12 @@ class Mover:
         num_tours: int,
         power: float,
         guidance: float,
-        length_chance: float,
+        chances: Floats,
     ) -> tuple[Topology, float]:
         """Tour the tree under the likelihood to a power. Return the new tree and its log-likelihood."""
         tree, moves = (
             self.bench.tree,
-            self._moves._replace(power=power, guidance=guidance, length_chance=length_chance),
+            self._moves._replace(power=power, guidance=guidance, chances=chances),
         )
         tree.across[:], tree.lengths[:] = topology.across, topology.lengths
         tree.facing.fill(-1)

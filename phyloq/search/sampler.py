@@ -25,7 +25,9 @@ ACROSS, SPLITS = "tree.across", "tree.splits"
 _HEAT = "tree.heat"
 _FIRST_HEAT, _COOLING = 0.6, 0.025
 """A new chain's likelihood has the power 1 - heat, and the heat falls by this much in each iteration."""
-_ITERATIONS_FOR_EACH_NUTS = 6
+_CHANCES, _STONE_CHANCES = np.array([[0.15, 0.1, 0.3, 1.0], [1.0, 0.2, 0.5, 0.5]])
+"""Of a length, NNI, SPR and TBR at each step. A stone needs its log-likelihood to mix, and so its lengths."""
+_ITERATIONS_FOR_EACH_NUTS = 8
 """Where there are only lengths for it to move."""
 
 
@@ -118,11 +120,10 @@ class TopologySampler(Sampler):
         elif not self._model_is_set:
             self._set_model(chain.x, chain.rng, posterior.power)
         topology = self.topology(chain.latent[ACROSS], posterior.values(chain.x)[LENGTHS])
-        # A stone needs the log-likelihood to mix, which depends more on the lengths than on the topology.
-        num_tours, length_chance = (1, 1.0) if self.stone else (3 if self._only_lengths else 2, 0.2)
+        num_tours, chances = (1, _STONE_CHANCES) if self.stone else (4 if self._only_lengths else 2, _CHANCES)
         power = posterior.power * (1 - heat)
         topology, self._log_likelihood_of_tree = self._mover.move(
-            topology, chain.rng, num_tours, power, power, length_chance
+            topology, chain.rng, num_tours, power, power, chances
         )
         self._hashes = topology.hashes[topology.order // 3]
         chain.x = np.append(

@@ -84,7 +84,7 @@ def test_guided_moves_leave_all_105_topologies_equally_likely_without_data():
     mover.set_model(model.components[0], model.values, tree.lengths, 0.0, rng)
     keys, lengths = [], []
     for _ in range(6000):
-        topology = mover.move(topology, rng, 3, 0.0, 0.5, 0.2)[0]
+        topology = mover.move(topology, rng, 3, 0.0, 0.5, np.full(4, 0.7))[0]
         keys.append(hash(frozenset(topology.hashes.tolist())))
         lengths.append(topology.lengths.sum() / 2)
     counts = np.unique(keys, return_counts=True)[1]

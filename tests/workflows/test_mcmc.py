@@ -137,7 +137,8 @@ def test_beast_reads_the_traces(command, tmp_path, tree):
     assert mean == pytest.approx(np.loadtxt("run.trace1.log", skiprows=1)[:, -1].mean(), 1e-3)
     environment = os.environ | {"JAVA_TOOL_OPTIONS": "-Dfile.encoding=UTF-8"}
     subprocess.run(["treeannotator", "run.trace1.trees", "best.nex"], check=True, env=environment)
-    assert read_tree("best.nex").num_tips == 6
+    annotated = (tmp_path / "best.nex").read_text(encoding="utf-8")
+    assert "ntax=6" in annotated and "d'e" in annotated and "length_median" in annotated
 
 
 def test_stepping_stones_match_quadrature(tmp_path):
