@@ -68,7 +68,7 @@ def _weigh(fitch: Fitch, tree: Unrooted, far: int, rows: int, columns: int, guid
 
 @subroutine
 def _pass_over(weights: Any, rows: int, columns: int, start: int, enough: float) -> tuple[float, int]:
-    """Sum the weights of the pairs that a move from `start` can reach, and stop at the one that gives `enough`."""
+    """Sum the weights of the pairs that a move from `start` can reach, up to the one that gives `enough`."""
     total, own_row, own_column = 0.0, start % rows, start // rows
     for column in range(columns):
         if column != own_column or columns == 1:
