@@ -87,6 +87,11 @@ def _jumps(trait: DiscreteTrait, outcome: Outcome, draws: Sequence[Values]) -> F
         f"{process.column} changed about {jumps.sum():,.1f} times. The likeliest state at the root is "
         f"{states[at_root.argmax()]}, with probability {at_root.max():.2f}."
     ]
+    if not outcome.draws and trait.num_estimated > max(jumps.sum(), 2):
+        notes.append(
+            f"That is too few changes to tell {trait.num_estimated:,} parameters apart, and other rates may "
+            "fit as well or better. A simpler model or --method mcmc is safer."
+        )
     slowest = -rate.diagonal().max()
     if not trait.parameters[0].fixed and slowest * np.median(tree.lengths[:-1]) > SATURATED:
         notes.append(
