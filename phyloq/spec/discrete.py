@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 import numpy as np
 
 from phyloq.core.arrays import Bools, Floats
+from phyloq.core.errors import InputError
+from phyloq.core.options import SimulateOptions
 from phyloq.core.settings import Setting
 from phyloq.core.tree import Tree
 from phyloq.io.matrices import matrix_states
@@ -127,13 +129,15 @@ class Spec(Section):
         return process, allowed
 
     def _read_columns(self, place: Place, inputs: Inputs) -> tuple[dict[str, tuple[str, ...]], Bools]:
-        simulation = inputs.simulation
-        available = list(simulation.columns or ["trait"] if simulation else inputs.traits.columns)
+        table, simulation = inputs.traits, inputs.simulation or SimulateOptions()
+        available = list(simulation.columns or ["trait"]) if table is None else list(table.columns)
         columns = self.column or available[: 1 if len(available) == 1 else 0]
         if len(columns) not in (1, 2) or len(set(columns)) < len(columns):
             raise place["column"].error(
                 f"name one column, or two different ones: {', '.join(available[:30])}."
             )
+        if len(set(simulation.states)) < len(simulation.states):
+            raise InputError("--states names a state twice. Name each once.")
         listed = self.states if isinstance(self.states, Mapping) else dict.fromkeys(columns, self.states)
         for column in listed.keys() - set(columns):
             raise place["states"][column].error(f"is not a modelled column. Use {' or '.join(columns)}.")
@@ -142,18 +146,12 @@ class Spec(Section):
             given = place["states"].convert(listed.get(column), list[str] | None)
             if given and len(set(given)) < len(given):
                 raise place["states"].error(f"lists {show(max(given, key=given.count))} twice. List it once.")
-            if simulation:
-                states = tuple(
-                    given or simulation.states or self._states_to_simulate(place, simulation.defaults)
-                )
+            if table is None:
+                states = tuple(given or self._states_to_simulate(place, simulation))
                 cells = np.ones((len(inputs.names), len(states)), bool)
             else:
-                states, cells = inputs.traits.states(column, given, self.missing)
-                if (
-                    not given
-                    and inputs.traits.is_numeric(column)
-                    and (inputs.traits.numbers(column) % 1 > 0).any()
-                ):
+                states, cells = table.states(column, given, self.missing)
+                if not given and table.is_numeric(column) and (table.numbers(column) % 1 > 0).any():
                     raise place["column"].error(
                         f"{show(column)} holds measurements. Use BM or OU, or list its values under 'states'."
                     )
@@ -166,12 +164,14 @@ class Spec(Section):
             allowed = (allowed[:, :, None] & cells[:, None, :]).reshape(len(cells), -1)
         return traits, allowed
 
-    def _states_to_simulate(self, place: Place, use_defaults: bool) -> Sequence[str]:
+    def _states_to_simulate(self, place: Place, simulation: SimulateOptions) -> Sequence[str]:
+        if simulation.states:
+            return simulation.states
         for name, given in (self.predictors or {}).items():
             path, predictor = predictor_file(place["predictors"][name], given)
             if predictor.role is None:
                 return matrix_states(path)
-        if not use_defaults:
+        if not simulation.defaults:
             raise place["states"].error("say which states to simulate, in the spec or with --states.")
         return "A", "B"
 

@@ -51,9 +51,10 @@ def require_possible(place: Place, process: Process, allowed: Bools, tree: Tree,
                     "Give those branches a small length, or allow both states with A|B."
                 )
             break
-    at_root = reach.all(axis=0) if isinstance(process.root, str) else process.root > 0
-    if isinstance(process.root, str) and process.root != "stationary":
-        at_root[:] = True
+    if isinstance(process.root, str):
+        at_root = np.where(process.root == "stationary", reach.all(axis=0), True)
+    else:
+        at_root = process.root > 0
     if not all(options) or not options[-1] & _as_bits(at_root[None])[0]:
         raise place.error(
             f"no history of {process.column} leads to the tips' states under this model. Allow more "

@@ -16,7 +16,7 @@ from phyloq.io.numbers import is_number
 from phyloq.models.discrete.gaussian_process import GaussianProcess
 from phyloq.models.discrete.pairs import PairRates, dependent_rates
 from phyloq.models.discrete.rates import Rates, TiedRates, typical_changes
-from phyloq.models.discrete.regression import LogLinear
+from phyloq.models.discrete.regression import Design, LogLinear
 from phyloq.spec.place import Place, is_estimated
 from phyloq.spec.section import Inputs, Struct
 
@@ -75,7 +75,7 @@ def read_rates(
     for key, models in _MODELS_WITH.items():
         if getattr(spec, key) is not None and model not in models:
             raise place[key].error(f"is for {' or '.join(models)}, not {model}. Remove it or set 'model'.")
-    options = {"model": model, "forbidden": spec.forbidden, "tied": spec.tied}
+    options: dict[str, Any] = {"model": model, "forbidden": spec.forbidden, "tied": spec.tied}
     transitions, num_changes = _read_transitions(spec, place, traits), typical_changes(len(inputs.names))
     if len(traits) == 2:
         dependence = options["dependence"] = spec.dependence or "dependent"
@@ -252,21 +252,17 @@ def _read_regression(
     if switch not in ("none", "false", "no"):
         given = None if switch in ("true", "yes") else spec.random_effects
         effects = place["random_effects"].setting(given, domain="positive")
-    common = (
-        moves.possible,
-        [moves.name(cell) for cell in np.flatnonzero(moves.possible).tolist()],
-        matrices,
-        effects,
-    )
+    transitions = [moves.name(cell) for cell in np.flatnonzero(moves.possible).tolist()]
+    design = Design(moves.possible, transitions, matrices, effects)
     if model == "log-linear":
         return LogLinear(
-            *common, num_changes, place["coefficients"].setting(spec.coefficients, names)
+            design, num_changes, place["coefficients"].setting(spec.coefficients, names)
         ), described
     variance = place["variance"].setting(spec.variance, names, domain="positive")
     length_scale = place["length_scale"].setting(spec.length_scale, names, domain="positive")
     with place["length_scale"].blamed():
         return GaussianProcess(
-            *common, spec.kernel or "squared-exponential", variance, length_scale
+            design, spec.kernel or "squared-exponential", variance, length_scale
         ), described
 
 

@@ -62,7 +62,7 @@ def draw_history(
     size, has_data, num_changes = len(jump), len(below) > 0, 0
     weights = np.empty(max(size, len(ahead)))
     for node in range(len(parent) - 2, -1, -1):
-        state, passed, count = np.int64(states[parent[node]]), 0.0, 0
+        state, passed, count = states[parent[node]], 0.0, 0
         if has_data and steps[node] > 0:
             for i in range(size):
                 ahead[0, i] = below[node, i]

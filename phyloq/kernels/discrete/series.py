@@ -100,7 +100,7 @@ def first_square(series: Series) -> None:
     unit, column = np.zeros(size), np.zeros(size)
     for j in range(size):
         unit[j] = 1.0
-        _forward(series, np.int64(0), series.span, unit, column)
+        _forward(series, 0, series.span, unit, column)
         unit[j] = 0.0
         for i in range(size):
             series.matrices[1, i, j] = column[i]
@@ -115,7 +115,7 @@ def first_square_back(series: Series) -> None:
         unit[j] = 1.0
         for i in range(size):
             column[i] = series.adjoints[1, i, j]
-        _backward(series, np.int64(0), series.span, unit, column, unused)
+        _backward(series, 0, series.span, unit, column, unused)
         unit[j] = 0.0
 
 
@@ -126,7 +126,7 @@ def branch_gradients(series: Series, steps: Floats, above: Floats, below: Floats
     unused = np.zeros(size)
     for branch in range(len(steps)):
         series.adjoints[0].fill(0.0)
-        _backward(series, np.int64(0), steps[branch], below[branch], above[branch], unused)
+        _backward(series, 0, steps[branch], below[branch], above[branch], unused)
         for i in range(size):
             for j in range(size):
                 out[branch, i, j] = series.adjoints[0, i, j]

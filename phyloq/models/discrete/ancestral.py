@@ -108,7 +108,7 @@ def _branches(
             new_pairs.append(block[kept // size**2] * size**2 + kept % size**2)
             new_counts.append(jumps.take(kept))
         pairs, places = np.unique(np.concatenate(new_pairs), return_inverse=True)
-        counts = np.bincount(places, np.concatenate(new_counts))
+        counts = np.bincount(places, np.concatenate(new_counts)).astype(float)
     found[found == 0] = np.nan
     counts = counts / found[pairs // size**2]
     return (

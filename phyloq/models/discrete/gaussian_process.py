@@ -4,7 +4,7 @@ Each function is a sum of sines and cosines with independent normal weights, who
 kernel's spectral density. The frequencies crowd towards 0, so that a few dozen serve all length scales.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import replace
 from math import lgamma, log, pi
@@ -12,11 +12,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from phyloq.core.arrays import Bools, Floats, Values
+from phyloq.core.arrays import Floats, Values
 from phyloq.core.errors import InputError
 from phyloq.core.settings import Prior, Setting
 from phyloq.models.discrete.rates import PullBack
-from phyloq.models.discrete.regression import Regression
+from phyloq.models.discrete.regression import Design, Regression
 from phyloq.models.parameters import Parameter
 from phyloq.models.transforms import Positive, Real
 
@@ -72,18 +72,9 @@ class GaussianProcess(Regression):
     name = "gp"
     has_maximum = False
 
-    def __init__(
-        self,
-        possible: Bools,
-        transitions: Sequence[str],
-        predictors: Mapping[str, Floats],
-        effects: Setting | None,
-        kernel: str,
-        variance: Setting,
-        length_scale: Setting,
-    ) -> None:
-        super().__init__(possible, transitions, predictors, effects)
-        self._kernel, count = KERNELS[kernel], len(predictors)
+    def __init__(self, design: Design, kernel: str, variance: Setting, length_scale: Setting) -> None:
+        super().__init__(design)
+        self._kernel, count = KERNELS[kernel], len(design.predictors)
 
         def hyperparameter(name: str, start: float, shape: float, setting: Setting) -> Parameter:
             prior, value = Prior("gamma", {"shape": shape, "rate": 1.0}), np.full(count, start)
@@ -177,7 +168,7 @@ class GaussianProcess(Regression):
             return self
         for _ in range(60):  # Fisher scoring, as if the jumps had been seen.
             step = np.linalg.solve((design.T * counts) @ design + np.diag(prior), score - prior * x)
-            if step @ (score - prior * x) < 0.01:
+            if not 0.01 < step @ (score - prior * x) < np.inf:
                 break
             step /= max(1.0, np.abs(design @ step).max())
             while not (trial := evaluate(x + step))[0] >= value - 1e-6:

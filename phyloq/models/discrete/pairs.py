@@ -80,7 +80,8 @@ class PairRates(Rates):
 
     def start_from(self, matrix: Floats) -> Values:
         blocks = matrix.reshape([trait.size for trait in self._traits] * 2)
-        start, weights = {}, np.zeros(len(self._labels))
+        start: Values = {}
+        weights = np.zeros(len(self._labels))
         for which, alone in enumerate((blocks[:, 0, :, 0], blocks[0, :, 0, :])):
             start |= self._traits[which].start_from(alone)
             weights[which] = alone.take(self._traits[which].cells).sum() / len(alone)

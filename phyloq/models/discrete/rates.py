@@ -103,10 +103,13 @@ class TiedRates(Rates):
         if self._constant is not None:
             return self._constant, lambda gradient: {}
         matrix, pull_back = self._normalised(values[self._key].take(self._class_of))
-        return matrix, lambda gradient: {self._key: np.bincount(self._class_of, pull_back(gradient))}
+        return matrix, lambda gradient: {self._key: self._by_class(pull_back(gradient))}
+
+    def _by_class(self, in_cells: Floats) -> Any:
+        return np.bincount(self._class_of, in_cells)
 
     def start_from(self, matrix: Floats) -> Values:
-        means = np.bincount(self._class_of, matrix.take(self.cells)) / np.bincount(self._class_of)
+        means = self._by_class(matrix.take(self.cells)) / np.bincount(self._class_of)
         means += 1e-12 * means.max() + 1e-300
         return {self._key: means / means.sum()} if self.parameters else {}
 

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,20 +15,21 @@ from phyloq.models.transforms import Positive, Real
 COEFFICIENTS, EFFECTS, EFFECT_SD = "discrete.coefficients", "discrete.effects", "discrete.random_effects"
 
 
+class Design(NamedTuple):
+    possible: Bools
+    transitions: Sequence[str]
+    """The names of the possible ones."""
+    predictors: Mapping[str, Floats]
+    """Matrices, which are standardised over all cells off the diagonal."""
+    effects: Setting | None
+    """For the standard deviation of the random effects, if there are any."""
+
+
 class Regression(Rates):
-    """Log rates that are a function of the predictors, plus perhaps a normal effect for each transition.
+    """Log rates that are a function of the predictors, plus perhaps a normal effect for each transition."""
 
-    Each predictor is a matrix, and is standardised over all cells off the diagonal. `transitions` names the
-    possible ones, and `effects` is the setting for the effects' standard deviation if there are any.
-    """
-
-    def __init__(
-        self,
-        possible: Bools,
-        transitions: Sequence[str],
-        predictors: Mapping[str, Floats],
-        effects: Setting | None,
-    ) -> None:
+    def __init__(self, design: Design) -> None:
+        possible, transitions, predictors, effects = design
         super().__init__(possible)
         self.predictor_names, self._transitions = tuple(predictors), tuple(transitions)
         stacked = np.array(list(predictors.values()))
@@ -77,24 +78,16 @@ class Regression(Rates):
 class LogLinear(Regression):
     name = "log-linear"
 
-    def __init__(
-        self,
-        possible: Bools,
-        transitions: Sequence[str],
-        predictors: Mapping[str, Floats],
-        effects: Setting | None,
-        num_changes: float,
-        coefficients: Setting,
-    ) -> None:
-        super().__init__(possible, transitions, predictors, effects)
-        count, prior = len(predictors), Prior("normal", {"mean": 0.0, "sd": 2.0})
+    def __init__(self, design: Design, num_changes: float, coefficients: Setting) -> None:
+        super().__init__(design)
+        count, prior = len(design.predictors), Prior("normal", {"mean": 0.0, "sd": 2.0})
         transform, labels = Real(count, -50.0, 50.0), self.predictor_names
         parameter = Parameter(COEFFICIENTS, transform, np.zeros(count), prior, labels, num_changes)
         self.parameters.insert(0, parameter.configured(coefficients))
 
     def _log_rates(self, values: Values) -> tuple[Floats, PullBack]:
-        design = self.standardised
-        return design @ values[COEFFICIENTS], lambda gradient: {COEFFICIENTS: gradient @ design}
+        columns = self.standardised
+        return columns @ values[COEFFICIENTS], lambda gradient: {COEFFICIENTS: gradient @ columns}
 
     def random_start(self, rng: np.random.Generator) -> Values:
         count = len(self.predictor_names)
