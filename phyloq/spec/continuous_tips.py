@@ -87,15 +87,18 @@ def with_regimes(design: Design, given: Given, place: Place, inputs: Inputs) -> 
 def with_errors(design: Design, given: Given, place: Place, inputs: Inputs) -> Design:
     if isinstance(given, Mapping) and given.keys() & {"columns", "tips", "extra"} - set(design.columns):
         options = place.convert(given, _Errors)
-        design = _with_known_errors(design, options, place, inputs)
+        if options.columns or options.tips:
+            design = _with_known_errors(design, options, place, inputs)
         given, place = options.extra, place["extra"]
+    else:  # Plain numbers are known errors, which --free leaves alone.
+        place = replace(place, free=False)
     if given is None:
         return design
     if given == "estimate":
         given = None
     elif isinstance(given, str) and given[:1].isalpha():
         raise place.error(f"{show(given)} is no number. Write estimate, or {{columns: [{given}]}}.")
-    setting = replace(place, free=False).setting(given, design.columns, domain="nonnegative")
+    setting = place.setting(given, design.columns, domain="nonnegative")
     return replace(design, settings={**design.settings, "measurement_error": setting})
 
 

@@ -255,8 +255,9 @@ class Continuous(Component):
         spec["root"] = values[ROOT].tolist() if ROOT in values else design.root
         spec |= design.written
         if ERROR in values:
-            known, error = spec.get("measurement_error"), values[ERROR].tolist()
-            spec["measurement_error"] = known | {"extra": error} if known else error
+            known, error = spec.get("measurement_error", {}), values[ERROR].tolist()
+            plain = not known and design.setting("measurement_error").fixed
+            spec["measurement_error"] = error if plain else known | {"extra": error}
         return spec | ({"standardize": True} if design.standardize else {})
 
     def simulate(self, values: Values, lengths: Floats, rng: np.random.Generator, history: bool) -> Simulated:
