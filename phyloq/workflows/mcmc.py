@@ -122,7 +122,7 @@ def _central_values(sampler: Sampler, ensemble: Ensemble) -> Values:
     """The coordinates' medians; or where those fall between peaks, the best draw on the median tree."""
     densities = ensemble.draws(NUMBERS)[:, :, 0]
     best = ensemble.draw(*map(int, np.unravel_index(densities.argmax(), densities.shape)))
-    median, mixed = np.median(ensemble.draws(COORDINATES), (0, 1)), best[COORDINATES].copy()
+    median, mixed = np.median(np.concatenate(ensemble.draws(COORDINATES)), 0), best[COORDINATES].copy()
     of_tree = {parameter.name for parameter in sampler.model.provider.parameters}
     for parameter, _, place in sampler.posterior.coordinates.blocks:
         if parameter.name in of_tree:
