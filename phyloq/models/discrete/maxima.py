@@ -11,9 +11,9 @@ from phyloq.models.model import Model
 from phyloq.models.parts import Estimate, Maximiser
 
 SAME_PEAK = 0.005
-FEWEST_STARTS, PATIENCE = 4, 40
-WORK = 4e10
-"""After the fewest starts, no more begin once this many multiplications have been spent."""
+FEWEST_STARTS, PATIENCE = 3, 40
+WORK = 6e10
+"""After the fewest starts, no more begin once the time of about this many multiplications has been spent."""
 
 
 def search(
@@ -39,7 +39,7 @@ def search(
     if all(parameter.fixed for parameter in process.parameters):
         peaks += [maximise(model, {RATE: model.values[RATE] * factor}) for factor in (0.03, 10.0)]
         return max(peaks, key=lambda peak: peak.log_likelihood)
-    cost = 3e6 + 5 * tree.num_nodes * (len(process.states) + 8) ** 2
+    cost = 3e6 + 5 * tree.num_nodes * (len(process.states) + 20) ** 2
     while True:
         heights = np.array([peak.log_likelihood for peak in peaks])
         best, agreed = peaks[heights.argmax()], heights.min() >= heights.max() - SAME_PEAK
@@ -47,7 +47,7 @@ def search(
         since_best = len(peaks) - np.argmax(heights >= heights.max() - SAME_PEAK)
         if since_best > PATIENCE or (len(peaks) >= FEWEST_STARTS and spent > WORK):
             return best
-        if agreed and len(peaks) >= min(FEWEST_STARTS + trait.num_estimated, 12):
+        if agreed and len(peaks) >= min(4 + trait.num_estimated, 12):
             return best
         start = process.random_start(rng)
         rate = np.sqrt(best.values[RATE] * model.values[RATE]) * np.exp(rng.normal(0.5, 1.0))
