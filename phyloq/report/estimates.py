@@ -89,7 +89,7 @@ def _ranking(key: str, ranking: list[dict[str, Any]]) -> Section:
     caption = "Shorter is better. A gap of 10 or more is strong evidence against a model."
     table = Listing.of_records(
         ranking,
-        "All are scored on one tree, which may not be the final one.",
+        "All are scored on one tree, before any search that follows.",
         marked=[[row["bic"] for row in ranking].index(best)],
     )
     return Section(heading(key), figures=[plots.finish(axes, key, caption)], tables=[table])

@@ -112,7 +112,12 @@ def _models(data: dict[str, Any]) -> Iterator[_Sentence]:
 
 def _tree(results: Results) -> Iterator[_Sentence]:
     data = results.data
-    if data["method"] == "mcmc" and "posterior" in results.annotations:
+    if "splits" in data:
+        yield (
+            "Topologies were sampled too, and the tree shown carries each split's posterior probability.",
+            [],
+        )
+    elif data["method"] == "mcmc" and "posterior" in results.annotations:
         yield (
             "Results are averaged over trees, and the tree shown carries the posterior probability of each "
             "clade.",
@@ -122,7 +127,7 @@ def _tree(results: Results) -> Iterator[_Sentence]:
         yield "The topology was inferred from the alignment by a heuristic maximum-likelihood search.", []
     else:
         yield "The topology was taken from the given tree.", []
-    if kinds := data.get("support", {}).get("kinds"):
+    if kinds := [kind for kind in data.get("support", {}).get("kinds", []) if kind in _SUPPORT]:
         names = " / ".join(_SUPPORT[kind][0] for kind in kinds)
         yield (
             f"Branch support, in percent, is from {names}.",

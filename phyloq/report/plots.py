@@ -99,6 +99,7 @@ def heat_map(
         if not np.isnan(value):
             dark = sum(cells.to_rgba(shown[row, column])[:3]) < 1.5
             digits = f"{value:.0f}" if 100 <= abs(value) < 1e5 else f"{value:.2g}"
+            digits = "0" if abs(value) < 1e-6 * largest else digits
             axes.text(column, row, digits, ha="center", va="center", size=7, color="white" if dark else INK)
     step, font = -(-size // 80), min(9, 55 * side / min(size, 80))
     axes.set_xticks(range(0, size, step), labels[::step], rotation=90 * turned, size=font)

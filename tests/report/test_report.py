@@ -67,6 +67,7 @@ def report(tmp_path, monkeypatch):
             ["Lemey", "at the given parameter values"],
         ),
         (COMMANDS["continuous"], ["drift", "eigenvalues", "flow.mass.size"], ["Ornstein-Uhlenbeck process"]),
+        ("a.fasta -m JC --method mcmc --chains 2 --draws 20", ["traces"], ["Topologies were sampled"]),
         (COMMANDS["regimes"], ["flow.mass"], ["Half-lives"]),
         (COMMANDS["clock"], ["root_to_tip"], ["molecular clock"]),
         (
