@@ -146,7 +146,10 @@ class FitOptions(Options):
     )
     draws: int | None = option(int, "Kept draws for each chain.", least=1, affects="limits")
     max_time: str | None = option(
-        str, "Time limit for MCMC in this invocation, such as 90m or 12h.", metavar="TIME", affects="limits"
+        str,
+        "Time limit for MCMC in this invocation, such as 90m or 2d. Default: 12h.",
+        metavar="TIME",
+        affects="limits",
     )
     intervals: str | None = option(("laplace", "profile"), "95% intervals for an ML fit.", affects="outputs")
     bootstrap: int = option(int, "Fast bootstrap replicates.", "-B", default=0, affects="outputs")

@@ -41,14 +41,12 @@ class McmcSpec(Struct):
         Annotated[float, doc("", ge=1)] | None, doc("The effective sample size to reach. Default: 400.")
     ] = None
     draws: Annotated[Annotated[int, doc("", ge=1)] | None, doc("Kept draws for each chain.")] = None
-    max_time: Annotated[str | None, doc("A limit for each invocation: `30s`, `90m`, `12h` or `2d`.")] = None
+    max_time: Annotated[str, doc("A limit for each invocation, in `s`, `m`, `h` or `d`.")] = "12h"
     prior_only: Annotated[bool, doc("Sample the prior, ignoring the data.")] = False
 
     @property
     def max_seconds(self) -> float:
-        """Infinite if there is no limit, and NaN if it cannot be read."""
-        if self.max_time is None:
-            return np.inf
+        """NaN if it cannot be read."""
         match = re.fullmatch(r"(\d+\.?\d*|\.\d+) *(s|m|min|h|d)", self.max_time.strip())
         return float(match[1]) * _SECONDS[match[2]] if match else np.nan
 

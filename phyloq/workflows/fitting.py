@@ -50,8 +50,7 @@ def run_job(run: Run, job: Job, request: Request[FitOptions], outputs: Outputs |
     with opened(request, outputs, SUFFIXES) as state:
         if outputs is not None and state.finished is not None:
             return finished_result(state.finished, outputs)
-        started = time.monotonic()
-        run = replace(run, options=state.options, seed=state.seed, outputs=outputs)
+        run = replace(run, options=state.options, seed=state.seed, outputs=outputs, started=time.monotonic())
         asked_for_less = replace(state.options, seed=None) != replace(request.options, seed=None)
         job.inputs = replace(job.inputs, options=state.options)
         if asked_for_less:  # The outputs of earlier invocations are made again, and need planning for.
@@ -68,7 +67,7 @@ def run_job(run: Run, job: Job, request: Request[FitOptions], outputs: Outputs |
         _log_models(job, models)
         fit = _estimate(run, job)
         findings = _gather_findings(run, job, fit)
-        log.info("Log-likelihood %.4f after %.1f s", fit.log_likelihood, time.monotonic() - started)
+        log.info("Log-likelihood %.4f after %.1f s", fit.log_likelihood, time.monotonic() - run.started)
         return write_result(job, fit, findings, state.provenance, outputs)
 
 

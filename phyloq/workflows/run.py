@@ -1,5 +1,6 @@
 """The context that every step of a run shares."""
 
+import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -34,6 +35,8 @@ class Run:
     """The cores that this process may keep busy."""
     outputs: Outputs | None = None
     workers: Workers = field(default_factory=Workers)
+    started: float = field(default_factory=time.monotonic)
+    """When this invocation began the job, on the clock of the process that did."""
 
     def rng(self, *key: str | int) -> np.random.Generator:
         """A generator set by the seed and the key alone, such as `run.rng("chain", 2)`."""
