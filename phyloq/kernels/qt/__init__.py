@@ -1,0 +1,1 @@
+"""Kernels for a gene and a phenotype that sometimes jump together."""

@@ -1,0 +1,211 @@
+"""Algorithm 2: an s-jump moves the phenotype, and each site of the gene with probability p."""
+
+import math
+from dataclasses import replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from phyloq.core.arrays import Floats, Ints, Values
+from phyloq.models.discrete.component import DiscreteTrait
+from phyloq.models.priors import log_density
+from phyloq.models.qt.component import JUMPS, LAMBDA, MU, NU, BranchJumps, P, counts_of, named, scalars
+from phyloq.models.qt.counts import Counts, State
+from phyloq.models.qt.gene import GeneChain
+from phyloq.models.qt.jumps import log_poisson
+from phyloq.models.qt.phenotype import Phenotype, TraitChain, certain
+from phyloq.models.qt.proposal import Proposal, settle
+from phyloq.models.qt.sampled import FEWEST_DRAWS, Average, Estimated, Expansion, Sampled, in_tilt_units
+from phyloq.models.qt.series import Series
+from phyloq.models.qt.surface import Surface
+from phyloq.models.transforms import Positive
+
+SURFACE_STEPS = 6
+"""Metropolis steps on the surface for each joint proposal of the rates and the counts."""
+MOST_BURSTS_ALONE = 4.0
+"""On the mean branch. Without a phenotype to limit them, ever more and smaller bursts can fit about as well."""
+_RATIOS = np.log([2, 2, 3, 1.5])
+
+
+class Bursts(Sampled):
+    algorithm = 2
+
+    @cached_property
+    def series(self) -> Series:
+        patterns = self.gene.sites.patterns
+        return Series(self.tree, (patterns.codes != patterns.alphabet.missing_code).any(axis=1))
+
+    @property
+    def least_width(self) -> int:
+        """A table of counts allows at least enough jumps to pass through every state."""
+        return 8 * -(-(self.phenotype.num_states + 4) // 8)
+
+    def without_phenotype(self) -> Self:
+        """The gene alone, with mu, nu and p all free."""
+        trait = self.phenotype.trait
+        mu, own_rate, nu, p = self.default_rates()
+        nu = replace(nu, transform=Positive(1, 1e-6 / self.total_time, MOST_BURSTS_ALONE * self.unit))
+        held = (replace(each, fixed=True) for each in (own_rate, *trait.process.parameters))
+        other = self.with_parameters(mu, nu, p, *held)
+        other.phenotype = Phenotype(DiscreteTrait(self.tree, np.ones_like(trait.allowed), trait.process))
+        return other
+
+    def conditional(self, values: Values) -> tuple[float, Values]:
+        """The probability of the data and the counts."""
+        counts, (own_rate, nu) = counts_of(values), scalars(values, LAMBDA, NU)
+        log_likelihood, gradients = self.gene_given(values, self.series.totals(counts))
+        trait = TraitChain(self.phenotype, values)
+        pruned = trait.prune(trait.matrices(own_rate * self.times), certain(counts))
+        gradient = pruned.gradient(own_rate * self.times)
+        log_likelihood += pruned.log_likelihood + log_poisson(counts, nu * self.times).sum()
+        gradients |= named({LAMBDA: gradient.lengths @ self.times, NU: counts.sum() / (nu or 1) - self.total_time})
+        return log_likelihood, gradients | trait.pull_back(gradient.matrix, gradient.root)
+
+    def gene_given(self, values: Values, totals: Ints) -> tuple[float, Values]:
+        mu, p = scalars(values, MU, P)
+        chain, lengths = GeneChain(self.gene, values), mu * self.series.times
+        log_likelihood, gradients, for_scale, for_p = chain.with_bursts(lengths, p, totals)
+        return log_likelihood, gradients | named({MU: for_scale / (mu or 1), P: for_p})
+
+    def draw_estimate(self, values: Values, rng: np.random.Generator) -> tuple[Estimated, BranchJumps]:
+        return Counts(settle(self, values)[0], values).estimate(rng)
+
+    def expand(self, values: Values, rng: np.random.Generator, seconds: float) -> Expansion:
+        """By Fisher's identity, the gradient is the posterior mean of that given the counts."""
+        proposal, reference = settle(self, values)
+        surface, tilt, errors = Surface(self, values, reference), {}, {}
+        parameters = self.parameters
+        if len(surface.clocks) > 1:
+            limits = np.exp([self.rates[0].transform.lower, self.rates[0].transform.upper])
+            within = Positive(1, *surface.clocks[[0, -1]].clip(*limits))
+            parameters = [replace(self.rates[0], transform=within), *parameters[1:]]
+        if not seconds:
+            candidates = proposal.pruned.sample(rng, 20)[0]
+            smooth = Smooth(self, values, surface, candidates[proposal.log_mismatch(candidates).argmax()])
+            return Expansion(values, smooth, parameters, tilt, errors)
+        count = int(np.clip(seconds / (3 * self.gene.seconds + 3e-4), 2 * FEWEST_DRAWS, 2000))
+        draws = Counts(proposal, values).posterior_draws(count, 2 * seconds, rng)
+        average = Average(draws.log_weights)
+        kept, shares = average.shares > 0, average.shares
+        counts, which = np.unique(draws.counts[kept], axis=0, return_inverse=True)
+        shares, squares = np.bincount(which, shares[kept]), np.bincount(which, shares[kept] ** 2)
+        smooth = Smooth(self, values, surface, counts[shares.argmax()])
+        approximate, exact = smooth(values)[1], [self.conditional(values | {JUMPS: each})[1] for each in counts]
+        for parameter in parameters:
+            if parameter.fixed:
+                continue
+            name = parameter.name
+            gaps = in_tilt_units(parameter, values[name], np.array([each[name] for each in exact]) - approximate[name])
+            tilt[name] = shares @ gaps
+            errors[name] = np.sqrt(squares @ (gaps - tilt[name]) ** 2)
+            if not name.startswith("sequence."):  # Here the surface is nearly right, and the draws are noisy.
+                tilt[name] *= 1 - (4 * errors[name] ** 2 / (tilt[name] ** 2).clip(1e-300)).clip(max=1)
+        return Expansion(values, smooth, parameters, tilt, errors)
+
+    @cached_property
+    def _guide(self) -> Surface:
+        """The surface at the parameters' starts. It only proposes, so it need not be accurate."""
+        return Surface(self, self.values, settle(self, self.values)[1])
+
+    def initial_latent(self, values: Values, lengths: Floats, rng: np.random.Generator) -> Values:
+        proposal = settle(self, values)[0]
+        draws = Counts(proposal, values).posterior_draws(FEWEST_DRAWS, 0.0, rng)
+        return {JUMPS: draws.counts[draws.log_weights.argmax()].astype(float)}
+
+    def update(self, values: Values, lengths: Floats, rng: np.random.Generator) -> Values:
+        space = Counts(self._guide.proposal(self, values), values)
+        state = space.state(counts_of(values))
+        changes, proposal = self._wander(values, space.proposal, rng)
+        if changes and space.proposal.holds(self.series.totals(state.counts)):
+            counts, other = proposal.pruned.sample(rng)[0][0], Counts(proposal, values | changes)
+            if proposal.holds(self.series.totals(counts)):
+                new = other.state(counts)
+                if _log_weight(other, new) - _log_weight(space, state) > -rng.exponential():
+                    return changes | {JUMPS: other.step(new, rng)[0].counts.astype(float)}
+        return {JUMPS: space.step(state, rng)[0].counts.astype(float)}
+
+    def _wander(self, values: Values, proposal: Proposal, rng: np.random.Generator) -> tuple[Values, Proposal]:
+        """Reversible steps of the rates under the surface, with the counts summed out.
+
+        They follow the ridges on which s-jumps stand in for the clock or for the phenotype's own changes,
+        and leap between modes such as (p, n) and (p / 2, 2n).
+        """
+        free = {parameter.name: parameter.prior for parameter in self.rates if not parameter.fixed}
+        changes: Values = {}
+
+        def log_prior(values: Values) -> float:
+            """For mu, lambda, log nu and log p, in which every step is symmetric."""
+            total = sum(log_density(prior, values[name])[0] for name, prior in free.items() if prior)
+            return total + sum(math.log(values[name][0]) for name in free.keys() & {NU, P})
+
+        density = log_prior(values) + proposal.log_sum
+        for _ in range(SURFACE_STEPS if free.keys() & {NU, P} else 0):
+            mu, own_rate, nu, p = scalars(values | changes, MU, LAMBDA, NU, P)
+            size = rng.choice(_RATIOS) if rng.random() < 0.2 else math.exp(rng.uniform(-2.5, 1.2))
+            of_nu, of_p = ((1, 0), (0, 1), (1, -1), (1, -0.5))[rng.integers(4)]
+            size *= rng.choice((-1, 1))
+            new_nu, new_p = nu * math.exp(size * of_nu * (NU in free)), p * math.exp(size * of_p * (P in free))
+            mu += (nu * p - new_nu * new_p) / self._guide.speed * (rng.random() < 0.7)
+            own_rate += (nu - new_nu) / proposal.trait.speed * (rng.random() < 0.7)
+            moved = {MU: mu, LAMBDA: own_rate, NU: new_nu, P: new_p}
+            trial = named({name: moved[name] for name in free})
+            if min(moved[name] for name in free) <= 0 or new_p >= 1 > p or (prior := log_prior(trial)) == -np.inf:
+                continue
+            other = self._guide.proposal(self, values | trial)
+            if prior + other.log_sum - density > -rng.exponential():
+                changes, proposal, density = trial, other, prior + other.log_sum
+        return changes, proposal
+
+
+def _log_weight(space: Counts, state: State) -> float:
+    return space.excess(state) + float(space.proposal.log_mismatch(state.counts))
+
+
+class Smooth:
+    """The surface's likelihood, plus what it leaves out: the gene's own parameters, and how far a common
+    factor on all lengths is made up for by moving sites between rate classes.
+
+    Both come from the exact likelihood for one draw of the counts, at the lengths' expected factor.
+    """
+
+    def __init__(self, joint: Bursts, centre: Values, surface: Surface, counts: Ints) -> None:
+        self.joint, self.surface, self._totals = joint, surface, joint.series.totals(counts)
+        self._mu, self._p = scalars(centre, MU, P)
+        self._time = float(joint.series.visible @ joint.series.times)
+        self._length = self._mu * self._time + surface.length(self._p)[0] * surface.evaluate(joint, centre)[2]
+        self._slope = self._scaled(centre, 0.0)[2]
+        nodes, width, step = np.arange(len(counts)), self._totals.max() + 1, 0.05
+        gains = [surface.gains(*self._rates(x), width)[nodes, self._totals].sum() for x in (-step, 0, step)]
+        self._curvature = (gains[0] - 2 * gains[1] + gains[2]) / step**2
+        self._follows = len(surface.clocks) > 1 and joint.gene.num_classes > 1 and self._length > 0
+
+    def _rates(self, log_factor: float) -> tuple[float, float]:
+        return self._mu * math.exp(log_factor), 1 - (1 - self._p) ** math.exp(log_factor)
+
+    def _scaled(self, values: Values, log_factor: float) -> tuple[float, Values, float]:
+        mu, p = self._rates(log_factor)
+        value, gradients = self.joint.gene_given(values | named({MU: mu, P: p}), self._totals)
+        slope = gradients.pop(MU)[0] * mu - gradients.pop(P)[0] * (1 - p) * math.log(max(1 - p, 1e-300))
+        return value, gradients, float(slope)
+
+    def __call__(self, values: Values) -> tuple[float, Values]:
+        value, gradients, num_bursts = self.surface.evaluate(self.joint, values)
+        if not self._follows:
+            gene, for_gene, _ = self._scaled(values, 0.0)
+            return value + gene, gradients | for_gene
+        (mu, p), lean = scalars(values, MU, P), 1e-5
+        burst, burst_slope = self.surface.length(p)
+        length = mu * self._time + burst * num_bursts
+        # The correction holds for small factors only, so it levels off.
+        bent = math.tanh(math.log(length / self._length) / 0.3)
+        log_factor = 0.3 * bent
+        gene, for_gene, slope = self._scaled(values, log_factor)
+        value += gene - log_factor * (self._slope + self._curvature * log_factor / 2)
+        for_length = (slope - self._slope - self._curvature * log_factor) * (1 - bent**2) / length
+        leaning = self.surface.evaluate(self.joint, values, lean)[1]
+        for name, gradient in leaning.items():
+            gradients[name] = gradients[name] + (gradient - gradients[name]) * (for_length * burst / lean)
+        gradients[MU] += for_length * self._time
+        gradients[P] += for_length * burst_slope * num_bursts
+        return value, gradients | for_gene
