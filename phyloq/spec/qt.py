@@ -29,7 +29,9 @@ class Spec(Section):
 
     algorithm: Annotated[
         Literal["1", "2", "product"],
-        doc("An s-jump moves one site (`1`), each with probability `p` (`2`), or the site scanned (`product`)."),
+        doc(
+            "An s-jump moves one site (`1`), each with probability `p` (`2`), or the site scanned (`product`)."
+        ),
     ] = "2"
     mu: Annotated[Given, doc("The gene's own substitutions per site and unit of time.")] = None
     own_rate: Annotated[Given, doc("The phenotype's own changes per unit of time.")] = msgspec.field(
@@ -55,7 +57,9 @@ class Spec(Section):
         rates = {"mu": self.mu, "lambda": self.own_rate, "nu": self.nu}
         settings = {key: place[key].setting(given, domain="nonnegative") for key, given in rates.items()}
         settings["p"] = place["p"].setting(self.p, domain="probability")
-        plan = QtPlan(self.algorithm, sequence, trait, {f"qt.{key}": x for key, x in settings.items()}, self.test)
+        plan = QtPlan(
+            self.algorithm, sequence, trait, {f"qt.{key}": x for key, x in settings.items()}, self.test
+        )
         plan.has_maximum = trait.has_maximum
         return plan
 
@@ -63,7 +67,10 @@ class Spec(Section):
 def _check_company(place: Place, inputs: Inputs, spec: "ModelSpec", algorithm: str) -> None:
     options = inputs.options
     for broken, message in (
-        ("clock" in spec.sections, "needs a tree dated from other data. Remove the clock, and give one with -t."),
+        (
+            "clock" in spec.sections,
+            "needs a tree dated from other data. Remove the clock, and give one with -t.",
+        ),
         ("continuous" in spec.sections, "models one discrete trait. Fit the continuous section on its own."),
         (
             inputs.tree is None or options.search,
@@ -103,19 +110,27 @@ def _check_lengths(place: Place, inputs: Inputs) -> None:
     elif is_judged and np.ptp(lengths) == 0 and not is_ultrametric(inputs.tree):
         fault = f"gives every branch the length {lengths[0]:g}, so it is a topology without times"
     if fault:
-        raise place.error(f"the tree {fault}. Give one whose lengths are times, dated from other data than this gene.")
+        raise place.error(
+            f"the tree {fault}. Give one whose lengths are times, dated from other data than this gene."
+        )
 
 
 def _check_gene(place: Place, sequence: SequencePlan) -> None:
     model = sequence.models[0]
     if len(sequence.models) > 1:
-        raise place["partitions"].error("qt models one gene without partitions. Fit each on its own, as a batch.")
+        raise place["partitions"].error(
+            "qt models one gene without partitions. Fit each on its own, as a batch."
+        )
     if sequence.chooses_model:
-        raise place["model"].error("qt needs a named model, such as GTR+G4. Fit the alignment alone to choose one.")
+        raise place["model"].error(
+            "qt needs a named model, such as GTR+G4. Fit the alignment alone to choose one."
+        )
     if not model.reversible:
         raise place["model"].error("qt needs a reversible model. Use GTR.")
     if model.variable_only:
-        raise place["model"].error("qt needs the constant sites too. Give the whole gene, and leave out +ASC.")
+        raise place["model"].error(
+            "qt needs the constant sites too. Give the whole gene, and leave out +ASC."
+        )
 
 
 def _check_trait(place: Place, section: Section, trait: DiscretePlan) -> None:
@@ -131,11 +146,15 @@ def _check_pairs(place: Place, sequence: SequencePlan, trait: DiscretePlan) -> N
     size = len(trait.process.states)
     pairs = sequence.models[0].alphabet.num_states * size
     if pairs > MOST_PAIRS:
-        raise place.error(f"a site and this trait have {pairs} pairs of states, over {MOST_PAIRS}. Merge some, or use 1 or 2.")
+        raise place.error(
+            f"a site and this trait have {pairs} pairs of states, over {MOST_PAIRS}. Merge some, or use 1 or 2."
+        )
     if sequence.alignment is not None:
         codes = np.count_nonzero(np.bincount(sequence.alignment.codes.ravel()))
         if pairs + codes * max(size + 1, len(np.unique(trait.allowed, axis=0))) - codes * size > 250:
-            raise place.error("there are too many kinds of ambiguous character and state. Mark some as missing.")
+            raise place.error(
+                "there are too many kinds of ambiguous character and state. Mark some as missing."
+            )
 
 
 @dataclass(eq=False)
@@ -173,4 +192,6 @@ class QtPlan(Plan):
         if self.algorithm == "product":
             pairs = model.alphabet.num_states * len(self.trait.process.states)
             return own + 80 * num_tips * pairs**2 + min(2000 * num_tips * num_sites, 400 << 20)
-        return own + 8 * num_tips * num_sites * (model.alphabet.num_states + 1) * (model.num_classes + model.invariant + 1)
+        return own + 8 * num_tips * num_sites * (model.alphabet.num_states + 1) * (
+            model.num_classes + model.invariant + 1
+        )

@@ -5,8 +5,8 @@ Branch branches[i] gets the matrix F = table[entries[i]], which commutes with it
 
 from phyloq.core.arrays import Floats, Ints
 from phyloq.kernels.jit import kernel
-from phyloq.kernels.products import Layout, add_outers, hold, transform_row
-from phyloq.kernels.simd import load, shifted, store
+from phyloq.kernels.products import Layout, add_outer, hold, put_back, transform_row
+from phyloq.kernels.simd import load, store
 
 
 @kernel
@@ -44,9 +44,13 @@ def add_gradients(
     for_table: Floats,
 ) -> None:
     """Add G P' to the gradient for F, where G is that for F P."""
-    size = len(layout.length) * len(layout.states)
+    length = len(layout.length)
+    size = length * len(layout.states)
     for plane in range(len(gradients) // (num_nodes * size)):
         for index in range(len(branches)):
-            gradient = shifted(gradients, (plane * num_nodes + branches[index]) * size)
-            matrix = shifted(saved, (plane * len(branches) + index) * size)
-            add_outers(layout, shifted(for_table, entries[index] * size), gradient, matrix, len(layout.states))
+            total = hold(for_table, entries[index] * size, layout)
+            place, kept = (plane * num_nodes + branches[index]) * size, (plane * len(branches) + index) * size
+            for j in range(len(layout.states)):
+                column = load(gradients, place + j * length, layout.row)
+                total = add_outer(total, column, load(saved, kept + j * length, layout.row), layout)
+            put_back(for_table, entries[index] * size, total)

@@ -186,7 +186,11 @@ def filter_tree(
     """
     (classes, size), count, last = gene.root.shape, len(particles.sites), len(tour.left) - 1
     num_states, stretch, log_ratio = len(trait.root), len(gene.offsets) + 2, 0.0
-    chances, weights, copies = np.empty(classes * size + 2 * num_states), np.ones(count), np.empty(count, np.int64)
+    chances, weights, copies = (
+        np.empty(classes * size + 2 * num_states),
+        np.ones(count),
+        np.empty(count, np.int64),
+    )
     poisson, matrices = np.empty((classes, len(gene.powers))), np.empty((classes, size, size))
     _start(tour, gene, particles, seed, chances)
     for i in range(num_states):
@@ -199,7 +203,9 @@ def filter_tree(
         _tabulate(gene, branch, poisson, matrices)
         for particle in range(count):
             counter, events = (step * count + particle) * stretch, particles.events[step, particle]
-            _draw_sites(tour, gene, step, poisson, matrices, particles.sites[particle], events, seed, counter + 2)
+            _draw_sites(
+                tour, gene, step, poisson, matrices, particles.sites[particle], events, seed, counter + 2
+            )
             state = particles.traits[particle, tour.slot[tour.parent[step]]]
             if branch != len(path) - 1:
                 weights[particle] *= _trait_chances(trait, branch, state, events, chances)

@@ -171,7 +171,9 @@ def _cross(form: Shape, tour: Tour, gene: Gene, work: Workspace, step: int) -> N
         _matrix(form, gene, tour.branch[step], c, 1, work.matrices)
         above = shifted(work.above, (tour.slot[step] * gene.num_classes + c) * gene.num_bundles * length)
         for bundle in range(gene.num_bundles):
-            store(above, bundle * length, transform_bundle(work.matrices, 0, load(above, bundle * length, form)))
+            store(
+                above, bundle * length, transform_bundle(work.matrices, 0, load(above, bundle * length, form))
+            )
 
 
 @inline

@@ -75,7 +75,9 @@ def climb(trait: Trait, messages: Messages) -> float:
             for i in range(size):
                 total = 0.0
                 for j in range(size):
-                    total += jump[i, j] * trail[node, n - 1, j] if n else matrices[node, i, j] * below[node, j]
+                    total += (
+                        jump[i, j] * trail[node, n - 1, j] if n else matrices[node, i, j] * below[node, j]
+                    )
                 trail[node, n, i] = total
         for i in range(size):
             total = 0.0

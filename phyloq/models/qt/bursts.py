@@ -59,7 +59,9 @@ class Bursts(Sampled):
         pruned = trait.prune(trait.matrices(own_rate * self.times), certain(counts))
         gradient = pruned.gradient(own_rate * self.times)
         log_likelihood += pruned.log_likelihood + log_poisson(counts, nu * self.times).sum()
-        gradients |= named({LAMBDA: gradient.lengths @ self.times, NU: counts.sum() / (nu or 1) - self.total_time})
+        gradients |= named(
+            {LAMBDA: gradient.lengths @ self.times, NU: counts.sum() / (nu or 1) - self.total_time}
+        )
         return log_likelihood, gradients | trait.pull_back(gradient.matrix, gradient.root)
 
     def gene_given(self, values: Values, totals: Ints) -> tuple[float, Values]:
@@ -91,12 +93,17 @@ class Bursts(Sampled):
         counts, which = np.unique(draws.counts[kept], axis=0, return_inverse=True)
         shares, squares = np.bincount(which, shares[kept]), np.bincount(which, shares[kept] ** 2)
         smooth = Smooth(self, values, surface, counts[shares.argmax()])
-        approximate, exact = smooth(values)[1], [self.conditional(values | {JUMPS: each})[1] for each in counts]
+        approximate, exact = (
+            smooth(values)[1],
+            [self.conditional(values | {JUMPS: each})[1] for each in counts],
+        )
         for parameter in parameters:
             if parameter.fixed:
                 continue
             name = parameter.name
-            gaps = in_tilt_units(parameter, values[name], np.array([each[name] for each in exact]) - approximate[name])
+            gaps = in_tilt_units(
+                parameter, values[name], np.array([each[name] for each in exact]) - approximate[name]
+            )
             tilt[name] = shares @ gaps
             errors[name] = np.sqrt(squares @ (gaps - tilt[name]) ** 2)
             if not name.startswith("sequence."):  # Here the surface is nearly right, and the draws are noisy.
@@ -125,7 +132,9 @@ class Bursts(Sampled):
                     return changes | {JUMPS: other.step(new, rng)[0].counts.astype(float)}
         return {JUMPS: space.step(state, rng)[0].counts.astype(float)}
 
-    def _wander(self, values: Values, proposal: Proposal, rng: np.random.Generator) -> tuple[Values, Proposal]:
+    def _wander(
+        self, values: Values, proposal: Proposal, rng: np.random.Generator
+    ) -> tuple[Values, Proposal]:
         """Reversible steps of the rates under the surface, with the counts summed out.
 
         They follow the ridges on which s-jumps stand in for the clock or for the phenotype's own changes,
@@ -145,12 +154,19 @@ class Bursts(Sampled):
             size = rng.choice(_RATIOS) if rng.random() < 0.2 else math.exp(rng.uniform(-2.5, 1.2))
             of_nu, of_p = ((1, 0), (0, 1), (1, -1), (1, -0.5))[rng.integers(4)]
             size *= rng.choice((-1, 1))
-            new_nu, new_p = nu * math.exp(size * of_nu * (NU in free)), p * math.exp(size * of_p * (P in free))
+            new_nu, new_p = (
+                nu * math.exp(size * of_nu * (NU in free)),
+                p * math.exp(size * of_p * (P in free)),
+            )
             mu += (nu * p - new_nu * new_p) / self._guide.speed * (rng.random() < 0.7)
             own_rate += (nu - new_nu) / proposal.trait.speed * (rng.random() < 0.7)
             moved = {MU: mu, LAMBDA: own_rate, NU: new_nu, P: new_p}
             trial = named({name: moved[name] for name in free})
-            if min(moved[name] for name in free) <= 0 or new_p >= 1 > p or (prior := log_prior(trial)) == -np.inf:
+            if (
+                min(moved[name] for name in free) <= 0
+                or new_p >= 1 > p
+                or (prior := log_prior(trial)) == -np.inf
+            ):
                 continue
             other = self._guide.proposal(self, values | trial)
             if prior + other.log_sum - density > -rng.exponential():

@@ -31,13 +31,18 @@ class Columns:
         ends = np.cumsum(np.where(is_inner, num_classes, 1) * plane)
         branch = np.where(plan.branch < 0, tree.root, plan.branch).astype(int)
         self.tour = Tour(left, right, parent, branch, slot, np.append(0, ends[:-1]), is_inner * plane)
-        self.below, self._above = aligned_zeros(ends[-1]), aligned_zeros((slot.max() + 1) * num_classes * plane)
+        self.below, self._above = (
+            aligned_zeros(ends[-1]),
+            aligned_zeros((slot.max() + 1) * num_classes * plane),
+        )
         self._weights = np.append(patterns.weights, np.zeros(-len(patterns) % LANES))
         codes = np.full((tree.num_tips + 1, len(self._weights)), patterns.alphabet.missing_code, np.uint8)
         codes[:-1, : len(patterns)] = patterns.codes
         for step in np.flatnonzero(~is_inner).tolist():
             bundles = self.below[ends[step] - plane : ends[step]].reshape(num_bundles, size + 1, LANES)
-            bundles[:, :size] = patterns.alphabet.profiles[codes[right[step]].reshape(-1, LANES)].swapaxes(1, 2)
+            bundles[:, :size] = patterns.alphabet.profiles[codes[right[step]].reshape(-1, LANES)].swapaxes(
+                1, 2
+            )
         bundle, lane = np.divmod(np.sort(patterns.of_site), LANES)
         self.offsets = bundle * (size + 1) * LANES + lane
         """Of each site, among one class's messages."""
@@ -49,18 +54,24 @@ class Columns:
         nothing = np.zeros((len(lengths), 1))
         self._sweep(chain, lengths, rates, nothing, np.zeros(0), nothing, np.zeros(0, int), 0, _NO_CHOICE)
 
-    def table(self, chain: "GeneChain", lengths: Floats, bursts: Floats, speeds: Floats, others: Floats) -> Floats:
+    def table(
+        self, chain: "GeneChain", lengths: Floats, bursts: Floats, speeds: Floats, others: Floats
+    ) -> Floats:
         """[branch, m, k]: the gain in log-likelihood if that branch alone had its length times speeds[m],
         and the spectrum others[k] for its bursts."""
         first = np.zeros(len(lengths), int)
-        return self._sweep(chain, lengths, chain.rates, bursts, speeds, others, first, len(others), _NO_CHOICE)
+        return self._sweep(
+            chain, lengths, chain.rates, bursts, speeds, others, first, len(others), _NO_CHOICE
+        )
 
     def choose(
         self, chain: "GeneChain", lengths: Floats, spectra: Floats, first: Ints, choice: Choice
     ) -> Floats:
         """Let each branch in turn choose among spectra[first[branch] + k], and return the table [branch, k]."""
         bursts, width = spectra[first + choice.chosen], choice.scores.shape[1]
-        return self._sweep(chain, lengths, chain.rates, bursts, np.ones(1), spectra, first, width, choice)[:, 0]
+        return self._sweep(chain, lengths, chain.rates, bursts, np.ones(1), spectra, first, width, choice)[
+            :, 0
+        ]
 
     def _sweep(
         self,
@@ -78,10 +89,19 @@ class Columns:
         exponents = np.outer(rates, eigenvalues)
         spectra = np.expm1(lengths[:, None, None] * exponents)
         spectra += (1 + spectra) * bursts[:, None]
-        gene = Gene(*self._sizes, self._weights, basis, exponents, np.outer(chain.weights, chain.frequencies), spectra)
+        gene = Gene(
+            *self._sizes, self._weights, basis, exponents, np.outer(chain.weights, chain.frequencies), spectra
+        )
         table = np.zeros((len(lengths), len(speeds), width))
         sizes = 2 * size * size, (len(rates) + 1) * size * LANES, len(speeds) * exponents.size
         arrays = map(aligned_zeros, (*sizes, len(speeds) * width * LANES))
         work = Workspace(self.below, self._above, *arrays, np.zeros(len(self.tour.left), int))  # type: ignore[call-arg]
-        sweep(self._form, self.tour, gene, work, Candidates(lengths, speeds, others, first, width, table), choice)
+        sweep(
+            self._form,
+            self.tour,
+            gene,
+            work,
+            Candidates(lengths, speeds, others, first, width, table),
+            choice,
+        )
         return table

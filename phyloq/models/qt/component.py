@@ -41,7 +41,11 @@ class Joint(Component):
     algorithm: ClassVar[int | str]
 
     def __init__(
-        self, sequence: SequenceComponent, trait: DiscreteTrait, settings: Mapping[str, Setting], seed: int = 0
+        self,
+        sequence: SequenceComponent,
+        trait: DiscreteTrait,
+        settings: Mapping[str, Setting],
+        seed: int = 0,
     ) -> None:
         self.gene, self.phenotype, self.tree, self.seed = Gene(sequence), Phenotype(trait), trait.tree, seed
         self.times, self.total_time = self.tree.lengths, float(self.tree.lengths.sum())
@@ -59,7 +63,9 @@ class Joint(Component):
         clock, rare = np.array([changes / self.gene.num_sites / self.total_time]), np.array([0.05 * unit])
         information = 1 + 0.02 * self.tree.root
         rates = [
-            Parameter(MU, Positive(1, least / self.gene.num_sites, 100 * unit), clock, prior, None, changes / 2),
+            Parameter(
+                MU, Positive(1, least / self.gene.num_sites, 100 * unit), clock, prior, None, changes / 2
+            ),
             Parameter(LAMBDA, Positive(1, least, 1000 * unit), rare, prior, information=information),
             Parameter(NU, Positive(1, least, 30 * unit), rare, prior, information=information),
         ]
@@ -97,7 +103,10 @@ class Joint(Component):
 
     def spec(self, values: Values) -> dict[str, Any]:
         rates = {each.name.removeprefix("qt."): float(values[each.name][0]) for each in self.rates}
-        others = {"sequence": self.gene.sequence.spec(values), "discrete": self.phenotype.process.spec(values)}
+        others = {
+            "sequence": self.gene.sequence.spec(values),
+            "discrete": self.phenotype.process.spec(values),
+        }
         return {"algorithm": self.algorithm} | rates | others
 
     def simulate(self, values: Values, lengths: Floats, rng: np.random.Generator, history: bool) -> Simulated:

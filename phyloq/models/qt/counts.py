@@ -86,7 +86,9 @@ class Counts:
         if np.array_equal(counts, state.counts) or (mismatch := proposal.log_mismatch(counts)) == -np.inf:
             return state
         new = self.state(counts)
-        gain = power * (self.excess(new) - self.excess(state)) + mismatch - proposal.log_mismatch(state.counts)
+        gain = (
+            power * (self.excess(new) - self.excess(state)) + mismatch - proposal.log_mismatch(state.counts)
+        )
         return new if gain > -rng.exponential() else state
 
     def _slide(self, state: State, rng: np.random.Generator) -> State:
@@ -126,7 +128,9 @@ class Counts:
         spectra = self.chain.burst_spectra(self.p, int((window[:, -1] + others).max()) + 1)
         spectra = np.vstack([np.zeros((WINDOW, spectra.shape[1])), spectra])
         choice = Choice(scores + rng.gumbel(size=scores.shape), float(power), (counts - lowest) * leads)
-        table = joint.gene.columns.choose(self.chain, self.lengths, spectra, (WINDOW + lowest + others) * leads, choice)
+        table = joint.gene.columns.choose(
+            self.chain, self.lengths, spectra, (WINDOW + lowest + others) * leads, choice
+        )
         self.seconds += joint.gene.columns.seconds + 1e-3
         counts = np.where(leads, lowest + choice.chosen, counts)
         laws = np.exp(scores + power * table - (scores + power * table).max(axis=1, keepdims=True))
@@ -139,7 +143,9 @@ class Counts:
         """Weighted draws at power 0. Most that split a series badly are dropped, by Russian roulette."""
         if self._typical_mismatch is None:
             pilot = Average(self.proposal.log_mismatch(self.proposal.pruned.sample(rng, 200)[0]))
-            self._typical_mismatch = pilot.log_mean + math.log(200 / pilot.effective) if pilot.effective else -50.0
+            self._typical_mismatch = (
+                pilot.log_mean + math.log(200 / pilot.effective) if pilot.effective else -50.0
+            )
         counts = self.proposal.pruned.sample(rng, count)[0]
         self.seconds += 1e-7 * counts.size
         log_weights = self.proposal.log_mismatch(counts)
@@ -201,14 +207,19 @@ class Counts:
             return Estimated(-np.inf, 0.0, "exact", 0, 0.0), BranchJumps(*sums)
         while True:
             cost = self.joint.gene.seconds + (steps - 1) * (self.joint.gene.columns.seconds + 3e-3)
-            draws, excesses = self._pilot(steps, int(np.clip(1 / cost, FEWEST_DRAWS * (1 + (steps == 1)), 1000)), rng)
+            draws, excesses = self._pilot(
+                steps, int(np.clip(1 / cost, FEWEST_DRAWS * (1 + (steps == 1)), 1000)), rng
+            )
             average, total = Average(), -np.inf
             while True:
                 average.add(Batch(draws.log_weights, self.seconds - average.seconds))
                 # The sums over branches are kept relative to the total weight so far.
                 total, earlier = np.logaddexp.reduce(average.log_weights), total
                 shares = np.nan_to_num(np.exp(draws.log_weights - total))
-                sums = sums * np.nan_to_num(np.exp(earlier - total)) + [shares @ draws.counts, shares @ (draws.counts > 0)]
+                sums = sums * np.nan_to_num(np.exp(earlier - total)) + [
+                    shares @ draws.counts,
+                    shares @ (draws.counts > 0),
+                ]
                 degenerate = is_degenerate(excesses)
                 if degenerate or not (wanted := average.wanted()):
                     break
@@ -224,5 +235,9 @@ class Counts:
             jumps = BranchJumps(*np.mean([jumps for _, jumps in self._chain(draws, length, rng)], axis=0))
         method = "importance sampling" if steps == 1 else f"annealed importance sampling in {steps} steps"
         error, log_likelihood = average.standard_error, self.proposal.log_sum + average.log_mean
+        if (
+            steps == 1 and self.proposal.nu
+        ):  # Even if all the draws are alike, rarer counts may have been missed.
+            error = max(error, 0.5 / len(average.log_weights))
         reliable = not degenerate and error <= LARGEST_ERROR
         return Estimated(log_likelihood, error, method, len(excesses), average.effective, reliable), jumps

@@ -96,7 +96,9 @@ class GeneChain:
             self._multiply(transitions, extra, _pack(transitions, extra.table), transitions.matrices)
         return pruner.prune(self._mixture, False, self.gene.sequence.threads)
 
-    def evaluate(self, lengths: Floats, rates: Floats, extra: Factors | None = None) -> tuple[float, GeneGradient]:
+    def evaluate(
+        self, lengths: Floats, rates: Floats, extra: Factors | None = None
+    ) -> tuple[float, GeneGradient]:
         """Class c has the matrix exp(lengths[b] rates[c] Q) on branch b, times any factor."""
         pruner, for_table = self.gene.pruner, _NOTHING
         transitions, num_nodes = pruner.transitions, len(lengths)
@@ -130,7 +132,9 @@ class GeneChain:
         branches = np.flatnonzero(counts)
         return Factors(branches, counts[branches], powers_of(self.burst(p), max(counts.max() + 1, 2)))
 
-    def pull_back(self, gradient: GeneGradient, for_jump: Floats | None = None, for_speed: float = 0.0) -> Values:
+    def pull_back(
+        self, gradient: GeneGradient, for_jump: Floats | None = None, for_speed: float = 0.0
+    ) -> Values:
         """The gradients for the gene's own parameters. `gradient.rates` is for the class rates."""
         partition, count = self.gene.partition, self.gene.sites.model.num_classes
         for_jump = np.zeros(self.q.shape) if for_jump is None else for_jump
@@ -147,7 +151,12 @@ class GeneChain:
         return Mixture(self.frequencies, self.weights, np.zeros(len(self.q)))
 
     def _multiply(
-        self, transitions: Transitions, extra: Factors, table: Floats, matrices: Floats, saved: Floats = _NOTHING
+        self,
+        transitions: Transitions,
+        extra: Factors,
+        table: Floats,
+        matrices: Floats,
+        saved: Floats = _NOTHING,
     ) -> None:
         factors.multiply(transitions.layout, self.gene.tree.num_nodes, *extra[:2], table, matrices, saved)
 

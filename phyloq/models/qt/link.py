@@ -103,7 +103,9 @@ def _grid(null: Null, alternative: Alternative, codes: Any, shares: Floats, coun
         if cell[0] and linked[cell] == linked[cell[0] - 1, cell[1]]:
             table[cell] = table[cell[0] - 1, cell[1]]
             continue
-        columns.pruner.transitions.assign(alternative.matrices(chain, own_rates[cell] * times, thetas[cell])[None])
+        columns.pruner.transitions.assign(
+            alternative.matrices(chain, own_rates[cell] * times, thetas[cell])[None]
+        )
         table[cell] = columns.log_likelihoods(chain.root)
     return thetas, linked / jumps, table[:, :, columns.patterns.of_site]
 
@@ -131,10 +133,16 @@ def link_test(null: Null, alternative: Alternative, rng: np.random.Generator) ->
         best, plausible = table.argmax(), thetas[table[:, :, 0] > table.max() - 1.92]
         effect = {"theta": thetas.flat[best], "theta_lower": plausible.min(), "theta_upper": plausible.max()}
         effect["linked_share"] = shares.flat[best]
-    for batch in replicate_counts(BATCHES, null.tree.num_nodes * null.size**2, MOST_WORK) if statistic > 1e-9 else ():
+    for batch in (
+        replicate_counts(BATCHES, null.tree.num_nodes * null.size**2, MOST_WORK) if statistic > 1e-9 else ()
+    ):
         replicates = _statistics(null, alternative, null.draw(batch, rng))
         exceeding, count = exceeding + int(np.sum(replicates >= statistic - 1e-9)), count + len(replicates)
         if exceeding >= ENOUGH_EXCEEDANCES:
             break
     test = {"statistic": statistic, "p_value": (1 + exceeding) / (1 + count)}
-    return test | {key: float(x) for key, x in effect.items()} | {"phenotype_changes": null.num_changes, "replicates": count}
+    return (
+        test
+        | {key: float(x) for key, x in effect.items()}
+        | {"phenotype_changes": null.num_changes, "replicates": count}
+    )

@@ -31,7 +31,9 @@ class StateSets:
     def __init__(self, tree: Tree, sets: Bools, codes: Any) -> None:
         """Tip i allows the states sets[codes[i, column]]."""
         letters = [chr(0x100 + state) for state in range(sets.shape[1])]
-        spelled = {str(code): "".join(np.compress(row, letters)) for code, row in enumerate(sets) if not row.all()}
+        spelled = {
+            str(code): "".join(np.compress(row, letters)) for code, row in enumerate(sets) if not row.all()
+        }
         alphabet = Alphabet("sets", "".join(letters), ambiguities=spelled)
         code_of = {row.tobytes(): code for code, row in enumerate(alphabet.profiles.astype(bool))}
         recoded = np.array([code_of[row.tobytes()] for row in sets], np.uint8)[codes]
@@ -49,9 +51,13 @@ def paired(joint: Joint, trait_sets: Bools, trait_codes: Any) -> StateSets:
     patterns = joint.gene.sites.patterns
     present, gene_codes = np.unique(patterns.codes, return_inverse=True)
     gene_sets = patterns.alphabet.profiles[present].astype(bool)
-    sets = (gene_sets[:, None, :, None] & trait_sets[None, :, None, :]).reshape(len(present) * len(trait_sets), -1)
+    sets = (gene_sets[:, None, :, None] & trait_sets[None, :, None, :]).reshape(
+        len(present) * len(trait_sets), -1
+    )
     first = (gene_codes.reshape(patterns.codes.shape) * len(trait_sets)).astype(np.uint8)
-    return StateSets(joint.tree, sets, (first[:, :, None] + trait_codes[:, None].astype(np.uint8)).reshape(len(first), -1))
+    return StateSets(
+        joint.tree, sets, (first[:, :, None] + trait_codes[:, None].astype(np.uint8)).reshape(len(first), -1)
+    )
 
 
 class PairChain:
@@ -59,7 +65,9 @@ class PairChain:
         self.gene, self.mu, self.root = gene, mu, np.kron(gene.frequencies, trait.root)
         self.jump = np.kron(gene.jump, trait.jump)
         self._alone = np.kron(gene.q, np.eye(len(trait.root)))
-        self._shared = own_rate * np.kron(np.eye(len(gene.q)), trait.matrix) + nu * (self.jump - np.eye(len(self.root)))
+        self._shared = own_rate * np.kron(np.eye(len(gene.q)), trait.matrix) + nu * (
+            self.jump - np.eye(len(self.root))
+        )
 
     def matrix(self, rate: float) -> Floats:
         return self.mu * rate * self._alone + self._shared
@@ -93,7 +101,9 @@ class Product(Joint):
         columns, weights = self._columns
         pruner, by_class = columns.pruner, chain.by_class(columns)
         mixed = chain.mixed(by_class)
-        for (rate, weight), own in zip(chain.gene.by_class(), np.exp(by_class - mixed) * weights, strict=True):
+        for (rate, weight), own in zip(
+            chain.gene.by_class(), np.exp(by_class - mixed) * weights, strict=True
+        ):
             pruner.weights[:] = own * weight
             pruner.transitions.exponentiate(chain.matrix(rate), self.times, _ONE)
             columns.log_likelihoods(chain.root, True, self.gene.sequence.threads)
@@ -105,9 +115,14 @@ class Product(Joint):
         chain, shape = PairChain(gene, trait, mu, own_rate, nu), (len(gene.q), len(trait.root))
         transitions = self._columns[0].pruner.transitions
         with np.errstate(all="ignore"):
-            rows = [(*numbers, transitions.pull_back(matrices)[0]) for *numbers, matrices in self._classes(chain)]
+            rows = [
+                (*numbers, transitions.pull_back(matrices)[0]) for *numbers, matrices in self._classes(chain)
+            ]
         pairs, for_weights, for_roots, for_matrices = map(np.array, zip(*rows, strict=True))
-        for_matrices, for_root = for_matrices.reshape(-1, *shape, *shape), for_roots.sum(axis=0).reshape(shape)
+        for_matrices, for_root = (
+            for_matrices.reshape(-1, *shape, *shape),
+            for_roots.sum(axis=0).reshape(shape),
+        )
         for_q, for_all = np.einsum("ciaja->cij", for_matrices), for_matrices.sum(axis=0)
         for_rates, for_trait = np.tensordot(for_q, gene.q), np.einsum("iaib->ab", for_all)
         for_gene_jump = np.einsum("iajb,ab->ij", for_all, trait.jump)
@@ -121,12 +136,18 @@ class Product(Joint):
         alone = pruned.gradient(rate * self.times)
         for_rate = -surplus * alone.lengths @ self.times
         for_nu = np.vdot(for_gene_jump, gene.jump) - for_trait.trace() + for_rate / trait.speed
-        gradients = named({MU: for_rates @ gene.rates, LAMBDA: np.vdot(for_trait, trait.matrix) + for_rate, NU: for_nu})
-        for_trait = own_rate * for_trait + jump_pull_back(trait.matrix, nu * for_trait_jump) - surplus * alone.matrix
+        gradients = named(
+            {MU: for_rates @ gene.rates, LAMBDA: np.vdot(for_trait, trait.matrix) + for_rate, NU: for_nu}
+        )
+        for_trait = (
+            own_rate * for_trait + jump_pull_back(trait.matrix, nu * for_trait_jump) - surplus * alone.matrix
+        )
         for_root = gene.frequencies @ for_root - surplus * alone.root
         gradients |= trait.pull_back(for_trait, for_root, -for_rate * nu / trait.speed**2)
         log_likelihood = pairs[0] - surplus * pruned.log_likelihood if np.isfinite(pairs[0]) else -np.inf
-        return Evaluation(log_likelihood, gradients | gene.pull_back(own, nu * for_gene_jump), np.zeros(len(lengths)))
+        return Evaluation(
+            log_likelihood, gradients | gene.pull_back(own, nu * for_gene_jump), np.zeros(len(lengths))
+        )
 
     def starts(self, model: Model, maximise: Maximiser, rng: np.random.Generator) -> Iterator[Values]:
         rate = sum(scalars(self.values, LAMBDA, NU))
@@ -140,8 +161,12 @@ class Product(Joint):
         transitions, (mean, none) = self._columns[0].pruner.transitions, np.zeros((2, len(self.times)))
         for rate, (*_, packed) in zip(gene.rates, self._classes(chain), strict=True):
             gradient = transitions.unpack(packed)[0]
-            mean += np.einsum("bij,bij->b", gradient, chain.jump @ transitions.unpack(transitions.matrices)[0])
+            mean += np.einsum(
+                "bij,bij->b", gradient, chain.jump @ transitions.unpack(transitions.matrices)[0]
+            )
             transitions.exponentiate(apart.matrix(rate), self.times, _ONE)
             none += np.einsum("bij,bij->b", gradient, transitions.unpack(transitions.matrices)[0])
         means, num_sites = nu * self.times, self.gene.num_sites
-        return BranchJumps(means * mean / num_sites, (1 - np.exp(-means) * none / num_sites).clip(0, 1) * (means > 0))
+        return BranchJumps(
+            means * mean / num_sites, (1 - np.exp(-means) * none / num_sites).clip(0, 1) * (means > 0)
+        )

@@ -29,7 +29,13 @@ class Proposal:
     """`gains(width)` gives the gene's log-likelihood for each series and count, up to a constant."""
 
     def __init__(
-        self, joint: "Bursts", values: Values, gains: Callable[[int], Floats], width: int, widest: int, lean: float = 0
+        self,
+        joint: "Bursts",
+        values: Values,
+        gains: Callable[[int], Floats],
+        width: int,
+        widest: int,
+        lean: float = 0,
     ) -> None:
         self.joint, self.trait = joint, TraitChain(joint.phenotype, values)
         self.own_rate, self.nu = scalars(values, LAMBDA, NU)
@@ -86,7 +92,10 @@ class Proposal:
         """The log weight that corrects for drawing the members of a series as if they were independent."""
         series = self.joint.series
         members, totals = series.members, series.totals(counts)
-        own, total = counts[..., members].clip(max=self.width - 1), totals[..., members].clip(max=self.width - 1)
+        own, total = (
+            counts[..., members].clip(max=self.width - 1),
+            totals[..., members].clip(max=self.width - 1),
+        )
         terms = log_poisson(own, self.nu * self.joint.times[members]) - np.log(self.weights[members, own])
         terms += self.gains[members, total] - self._log_sums[members]
         return np.where(self.holds(totals), terms.sum(axis=-1), -np.inf)
@@ -107,7 +116,9 @@ def settle(joint: "Bursts", values: Values) -> tuple[Proposal, Reference]:
     bursts = np.expm1(np.outer(nu * p / chain.speed * joint.series.times, chain.eigen[0]))
 
     def gains(width: int) -> Floats:
-        return joint.gene.columns.table(chain, lengths, bursts, np.ones(1), chain.burst_spectra(p, width))[:, 0]
+        return joint.gene.columns.table(chain, lengths, bursts, np.ones(1), chain.burst_spectra(p, width))[
+            :, 0
+        ]
 
     previous = None
     for number in range(MOST_PASSES):
@@ -121,7 +132,10 @@ def settle(joint: "Bursts", values: Values) -> tuple[Proposal, Reference]:
         posterior /= posterior.sum(axis=1, keepdims=True)
         means = posterior @ np.arange(width)
         variances = posterior @ np.arange(width) ** 2 - means**2
-        if previous is not None and np.sum((means - previous) ** 2 / (variances + 0.02)) < 0.2 + len(means) / 2000:
+        if (
+            previous is not None
+            and np.sum((means - previous) ** 2 / (variances + 0.02)) < 0.2 + len(means) / 2000
+        ):
             break
         # Neighbours that can stand in for each other would otherwise take turns for ever.
         target, previous = posterior @ chain.burst_spectra(p, width), means

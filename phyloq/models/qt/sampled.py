@@ -194,7 +194,8 @@ class Sampled(Joint):
 
     def _is_near(self, values: Values) -> bool:
         return self._expansion is not None and not any(
-            np.abs(distance(each, self._expansion.centre, values)).max() > self._reach for each in self.parameters
+            np.abs(distance(each, self._expansion.centre, values)).max() > self._reach
+            for each in self.parameters
         )
 
     def log_likelihood(self, values: Values, lengths: Floats) -> float:

@@ -75,15 +75,27 @@ def scan_sites(joint: Product, values: Values, null: Null, rng: np.random.Genera
 
     statistic, ranks, exceeding, count = overall(observed[:, None])[0], at_least(observed[:, None]), 0, 0
     size = max(1, min(MOST_COLUMNS, MOST_CODES // null.tree.num_tips) // len(patterns))
-    work = len(patterns) * null.tree.num_nodes * joint.gene.num_classes * (joint.gene.num_states * null.size) ** 2
+    work = (
+        len(patterns)
+        * null.tree.num_nodes
+        * joint.gene.num_classes
+        * (joint.gene.num_states * null.size) ** 2
+    )
     for batch in replicate_counts(BATCHES, work, MOST_WORK) if observed.any() else ():
         for codes in np.array_split(null.draw(batch, rng), math.ceil(batch / size), axis=1):
             statistics = _ratios(joint, values, null, codes).max(axis=0).clip(0).round(9)
             ranks += at_least(statistics)
-            exceeding, count = exceeding + int(np.sum(overall(statistics) >= statistic)), count + codes.shape[1]
+            exceeding, count = (
+                exceeding + int(np.sum(overall(statistics) >= statistic)),
+                count + codes.shape[1],
+            )
         if exceeding >= ENOUGH_EXCEEDANCES:
             break
     test = {"statistic": float(statistic), "p_value": (1 + exceeding) / (1 + count)}
-    test |= {"linked_share": float(shares[observed.argmax()]), "phenotype_changes": null.num_changes, "replicates": count}
+    test |= {
+        "linked_share": float(shares[observed.argmax()]),
+        "phenotype_changes": null.num_changes,
+        "replicates": count,
+    }
     columns = observed, shares * null.own_rate * null.chain.speed, ranks / ((1 + count) * num_sites)
     return Scan(*(column[patterns.of_site] for column in columns), test)  # type: ignore[call-arg]

@@ -44,7 +44,9 @@ def simulate(joint: Joint, values: Values, rng: np.random.Generator, history: bo
     simulated = as_simulated(nodes, tree, joint.gene.sites.model.alphabet.states, history)
     simulated.traits = dict(process.columns_of([path[-1] for path in paths[: tree.num_tips]]))
     if history:
-        segments = [_segments(path, time, process.states, rng) for path, time in zip(paths, joint.times, strict=True)]
+        segments = [
+            _segments(path, time, process.states, rng) for path, time in zip(paths, joint.times, strict=True)
+        ]
         simulated.annotations |= {
             process.column: [process.states[path[-1]] for path in paths],
             f"{process.column}.history": [*segments[:-1], None],

@@ -16,7 +16,7 @@ from phyloq.core.arrays import Floats, Ints, Values
 from phyloq.kernels.qt import particles as kernels
 from phyloq.kernels.qt.trait import successes
 from phyloq.models.qt.component import JUMPS, LAMBDA, MU, NU, BranchJumps, named, scalars
-from phyloq.models.qt.gene import Factors, GeneChain, GeneGradient
+from phyloq.models.qt.gene import Factors, GeneGradient
 from phyloq.models.qt.jumps import most_events, powers_of
 from phyloq.models.qt.phenotype import Pruned
 from phyloq.models.qt.sampled import (
@@ -51,7 +51,9 @@ class FirstOrder:
         """Each branch's expected s-jumps given the gene, over nu."""
         self.lengths = self.own_rate * joint.times + self.nu / self.trait.speed * self.exposures
         self.pruned = self.trait.prune(self.trait.matrices(self.lengths))
-        self.log_likelihood = self.log_gene + self.pruned.log_likelihood if self.log_gene > -np.inf else -np.inf
+        self.log_likelihood = (
+            self.log_gene + self.pruned.log_likelihood if self.log_gene > -np.inf else -np.inf
+        )
 
     def _lengthened(self, extra: Floats) -> tuple[float, GeneGradient]:
         """With a very little length added for every class."""
@@ -73,7 +75,11 @@ class FirstOrder:
             for_events = -for_exposures @ (self.exposures - times) / self.events
         for_extra, for_jumps = gene.rates.sum(), own.lengths @ self.exposures / speed
         for_events -= for_extra * self.nu / self.events**2
-        rates = {MU: gene.rates @ self.gene.rates, LAMBDA: own.lengths @ times, NU: for_jumps + for_extra / self.events}
+        rates = {
+            MU: gene.rates @ self.gene.rates,
+            LAMBDA: own.lengths @ times,
+            NU: for_jumps + for_extra / self.events,
+        }
         gene = gene._replace(rates=gene.rates * self.mu)
         gradients = named(rates) | self.gene.pull_back(gene, None, for_events * self.joint.gene.num_sites)
         return gradients | self.trait.pull_back(own.matrix, own.root, -for_jumps * self.nu / speed)
@@ -92,11 +98,16 @@ class Filter:
         self._columns = columns = joint.gene.columns
         columns.climb(gene, joint.times, first.rates)
         means = np.outer(joint.times, first.rates * gene.speed)
-        powers, root = powers_of(gene.jump, most_events(means.max())), np.outer(gene.weights, gene.frequencies)
+        powers, root = (
+            powers_of(gene.jump, most_events(means.max())),
+            np.outer(gene.weights, gene.frequencies),
+        )
         self._gene = kernels.Events(means, powers, columns.below, columns.offsets, root)
         chances, messages = first.nu / first.events / first.rates.clip(1e-300), first.pruned.messages
         matrices = trait.matrices(first.own_rate * joint.times)
-        self._trait = kernels.Phenotype(chances, trait.jump, matrices, trait.root, messages.below, messages.top)
+        self._trait = kernels.Phenotype(
+            chances, trait.jump, matrices, trait.root, messages.below, messages.top
+        )
         self._num_slots = int(columns.tour.slot.max()) + 2
         particle_bytes = self._num_slots * joint.gene.num_sites + 4 * len(columns.tour.slot) * (len(root) + 1)
         self.most_particles = max(MOST_PARTICLE_BYTES // particle_bytes, 2)
@@ -157,7 +168,9 @@ class SingleJumps(Sampled):
     def draw_estimate(self, values: Values, rng: np.random.Generator) -> tuple[Estimated, BranchJumps]:
         first = FirstOrder(self, values)
         if not first.nu or first.log_likelihood == -np.inf:
-            return Estimated(first.log_likelihood, 0.0, "exact", 0, 0.0), BranchJumps(*np.zeros((2, len(self.times))))
+            return Estimated(first.log_likelihood, 0.0, "exact", 0, 0.0), BranchJumps(
+                *np.zeros((2, len(self.times)))
+            )
         particles, spent = Filter(first), 0.0
         count = particles.enough(rng, 2e-3)
         while True:
@@ -174,7 +187,9 @@ class SingleJumps(Sampled):
             count, spent = min(4 * count, particles.most_particles), average.seconds
         error, method = average.standard_error, f"a filter of {count:,} particles"
         reliable = not degenerate and error <= LARGEST_ERROR
-        estimated = Estimated(first.log_likelihood + average.log_mean, error, method, len(jumps), average.effective, reliable)
+        estimated = Estimated(
+            first.log_likelihood + average.log_mean, error, method, len(jumps), average.effective, reliable
+        )
         return estimated, BranchJumps(*np.tensordot(average.shares, jumps, 1))
 
     def expand(self, values: Values, rng: np.random.Generator, seconds: float) -> Expansion:
@@ -216,7 +231,9 @@ class SingleJumps(Sampled):
     def _attempt(self, values: Values, rng: np.random.Generator) -> Values:
         count, particles = self._num_particles, Filter(FirstOrder(self, values))
         run = particles.run(count, rng)
-        held = np.concatenate([values[parameter.name] for parameter in self.parameters if not parameter.fixed] or [[]])
+        held = np.concatenate(
+            [values[parameter.name] for parameter in self.parameters if not parameter.fixed] or [[]]
+        )
         jumps = particles.given(run.events).sample(rng)[0][0]
         return {JUMPS: jumps.astype(float), HELD: held, EXCESS: np.array([run.excess])}
 

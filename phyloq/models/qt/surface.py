@@ -98,4 +98,8 @@ class Surface:
         gradients, posterior = proposal.gradients()
         (table, by_mu), (weights, by_p) = self._at_clock(mu), self._at_bursts(p, proposal.width)
         gradients |= named({MU: np.vdot(posterior @ weights, by_mu), P: np.vdot(posterior @ by_p, table)})
-        return proposal.log_sum, gradients, float(joint.series.visible @ posterior @ np.arange(proposal.width))
+        return (
+            proposal.log_sum,
+            gradients,
+            float(joint.series.visible @ posterior @ np.arange(proposal.width)),
+        )

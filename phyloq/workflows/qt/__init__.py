@@ -1,16 +1,14 @@
 """A QT fit: each side alone, then both together, and the link test."""
 
 from collections.abc import Callable
-from copy import copy
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from phyloq.core.arrays import Values
-from phyloq.models.model import Model
 from phyloq.models.discrete.component import RATE
-from phyloq.models.parts import Estimate, Evaluation
+from phyloq.models.parts import Estimate
 from phyloq.models.qt.bursts import Bursts
 from phyloq.models.qt.component import JUMPS, MU, NU, BranchJumps, Joint, named
 from phyloq.models.qt.link import AtBursts, AtEvents, Null, link_test
@@ -55,7 +53,9 @@ def prepare(run: Run, job: Job) -> None:
         return
     plan.alone = _kept(run, "alone", "Gene and phenotype apart", lambda: _fit_apart(run, joint))
     if is_free:
-        plan.start = job.start = _kept(run, "start", "Finding a start", lambda: _find_start(run, joint, plan.alone))
+        plan.start = job.start = _kept(
+            run, "start", "Finding a start", lambda: _find_start(run, joint, plan.alone)
+        )
 
 
 def _fit_apart(run: Run, joint: Joint) -> dict[str, Values]:
@@ -70,7 +70,9 @@ def _find_start(run: Run, joint: Joint, alone: dict[str, Values]) -> Values:
     if not isinstance(joint, Bursts):
         return start
     if not joint.has_maximum:
-        held = (replace(each, value=start[each.name], fixed=True) for each in joint.phenotype.process.parameters)
+        held = (
+            replace(each, value=start[each.name], fixed=True) for each in joint.phenotype.process.parameters
+        )
         joint = joint.with_parameters(*held)
     rate = max(float(alone["phenotype"][RATE][0]), 1 / joint.total_time)
     return maximum.approach(joint, start, run.rng("qt", "start"), rate / 2)
@@ -91,10 +93,14 @@ def estimate(run: Run, job: Job) -> Fit | None:
     if any(not parameter.fixed for parameter in joint.parameters):
         peak = _kept(run, "maximum", "Maximising", climb)
     values: Any = peak["values"]
-    kept = _kept(run, "likelihood", "Estimating the likelihood", lambda: {"both": joint.estimate(values)})["both"]
+    kept = _kept(run, "likelihood", "Estimating the likelihood", lambda: {"both": joint.estimate(values)})[
+        "both"
+    ]
     joint.remember(values, estimated := Estimated(*kept[0]), BranchJumps(*kept[1]))
     converged = bool(peak["converged"]) and estimated.reliable
-    return Fit.from_estimate(model, Estimate(values, estimated.log_likelihood, converged, tuple(peak["at_bound"])))  # type: ignore[arg-type]
+    return Fit.from_estimate(
+        model, Estimate(values, estimated.log_likelihood, converged, tuple(peak["at_bound"]))
+    )  # type: ignore[arg-type]
 
 
 def finish(run: Run, job: Job, fit: Fit) -> None:
@@ -107,7 +113,9 @@ def finish(run: Run, job: Job, fit: Fit) -> None:
     if isinstance(joint, Sampled):
         findings.add_estimate(found, joint.estimate(fit.values)[0])
     if plan.test:
-        state = _kept(run, "test", "Testing the link", lambda: _test(joint, plan.alone, run.rng("qt", "test")))
+        state = _kept(
+            run, "test", "Testing the link", lambda: _test(joint, plan.alone, run.rng("qt", "test"))
+        )
         findings.add_test(found, joint, state["test"])
         if "sites" in state:
             findings.add_sites(found, *state["sites"])

@@ -21,7 +21,11 @@ def describe_branches(joint: Joint, jumps: BranchJumps) -> Findings:
     names = [*tree.names, *(f"node{node}" for node in range(tree.num_tips, tree.num_nodes))]
     mean, probability = (numbers[:-1].round(5).tolist() for numbers in jumps)
     listed = [
-        {"branch": describe_branch(tree, node), "expected_jumps": mean[node], "probability": probability[node]}
+        {
+            "branch": describe_branch(tree, node),
+            "expected_jumps": mean[node],
+            "probability": probability[node],
+        }
         for node in np.argsort(-jumps.mean[:-1], kind="stable")[:MOST_LISTED].tolist()
     ]
     parents = [names[parent] for parent in tree.parent[:-1].tolist()]
@@ -50,7 +54,9 @@ def add_estimate(findings: Findings, estimated: Estimated) -> None:
 def add_test(findings: Findings, joint: Joint, test: dict[str, Any]) -> None:
     column, changes = joint.phenotype.process.column, test["phenotype_changes"]
     findings.tests[LINK] = test
-    sentence = f"The link test rests on at least {changes} independent change{'s' * (changes != 1)} of {column}."
+    sentence = (
+        f"The link test rests on at least {changes} independent change{'s' * (changes != 1)} of {column}."
+    )
     if "theta" in test:
         occasion = "A burst" if joint.algorithm == 2 else "An event"
         sentence += (
@@ -59,14 +65,22 @@ def add_test(findings: Findings, joint: Joint, test: dict[str, Any]) -> None:
         )
     if changes < FEW_CHANGES:
         sentence += " That is too few changes to tell a link from a coincidence."
-    findings.notes += [sentence, f"Any uneven rate in the gene raises qt.nu, so only {LINK} is evidence of a link."]
+    findings.notes += [
+        sentence,
+        f"Any uneven rate in the gene raises qt.nu, so only {LINK} is evidence of a link.",
+    ]
 
 
 def add_sites(findings: Findings, statistics: Floats, nus: Floats, p_values: Floats) -> None:
     columns, adjusted = ["site", "statistic", "nu", "p_value", "q_value"], q_values(p_values)
-    rows = [(site, *row) for site, row in enumerate(np.transpose([statistics, nus, p_values, adjusted]).tolist(), 1)]
+    rows = [
+        (site, *row)
+        for site, row in enumerate(np.transpose([statistics, nus, p_values, adjusted]).tolist(), 1)
+    ]
     findings.tables["qt.sites"] = Table(columns, rows)
     findings.results["qt"]["sites"] = [dict(zip(columns, row, strict=True)) for row in rows]
     found = [str(site + 1) for site in np.argsort(p_values, kind="stable") if adjusted[site] <= 0.05]
     listed = f": {', '.join(found[:12])}{', ...' * (len(found) > 12)}" if found else ""
-    findings.notes.append(f"{len(found)} of {len(rows):,} sites are linked at a false discovery rate of 5%{listed}.")
+    findings.notes.append(
+        f"{len(found)} of {len(rows):,} sites are linked at a false discovery rate of 5%{listed}."
+    )

@@ -100,13 +100,18 @@ def _explore(joint: Bursts, surface: Surface, values: Values, nu: float) -> Valu
     if free & {NU, P}:
         mu, old_nu, p = scalars(values, MU, NU, P)
         total, count = mu + old_nu * p / surface.speed, math.ceil(math.log(joint.gene.num_sites + 2))
-        for p in np.geomspace(0.3, min(1 / joint.gene.num_sites, 0.1), count) if P in free else [p]:
+        sizes = np.geomspace(0.3, min(1 / joint.gene.num_sites, 0.1), count) if P in free else [p]
+        for p in sizes:
             rate = min(nu, 0.3 * total * surface.speed / max(p, 1e-300))
             peaks.append(climb(values, {MU: total - rate * p / surface.speed, LAMBDA: nu, NU: rate, P: p}))
         best = max(peaks, key=lambda peak: peak.log_likelihood).values
         own_rate, rate, p = scalars(best, LAMBDA, NU, P)
-        for factor in (1 / 3, 1 / 2, 2 / 3, 3 / 2, 2, 3) if P in free and rate * joint.total_time > 0.1 else ():
-            peaks.append(climb(best, {LAMBDA: max(own_rate, nu / 4), NU: rate / factor, P: min(p * factor, 0.95)}))
+        for factor in (
+            (1 / 3, 1 / 2, 2 / 3, 3 / 2, 2, 3) if P in free and rate * joint.total_time > 0.1 else ()
+        ):
+            peaks.append(
+                climb(best, {LAMBDA: max(own_rate, nu / 4), NU: rate / factor, P: min(p * factor, 0.95)})
+            )
     return max(peaks, key=lambda peak: peak.log_likelihood).values
 
 
@@ -119,7 +124,9 @@ def ascend(joint: Sampled, values: Values, rng: np.random.Generator) -> Estimate
         height = expansion(values)[0]
         peak = maximise_function(expansion, expansion.parameters, values, TOLERANCE / 10)
         gain, noise = peak.log_likelihood - height, expansion.noise(peak.values)
-        log.debug("Gained %.3f (s.e. %.3f) at %s", gain, noise, {k: x for k, x in peak.values.items() if len(x) < 3})
+        log.debug(
+            "Gained %.3f (s.e. %.3f) at %s", gain, noise, {k: x for k, x in peak.values.items() if len(x) < 3}
+        )
         if not share * gain > TOLERANCE + 2 * noise:
             return replace(peak, values=peak.values if share == 1 else values, converged=True)
         # A step that undoes the last one means that the approximation overshoots.
