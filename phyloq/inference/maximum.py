@@ -1,6 +1,6 @@
 """Maximum likelihood for any model."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -8,17 +8,14 @@ import numpy as np
 
 from phyloq.core.arrays import Floats, Values
 from phyloq.inference.lbfgs import climb
+from phyloq.inference.plateaus import at_bounds, release
 from phyloq.models.coordinates import Coordinates
 from phyloq.models.model import Model
 from phyloq.models.parameters import Parameter
 from phyloq.models.parts import Estimate
-from phyloq.models.transforms import Interval, Positive, Simplex
 
 TOLERANCE = 1e-4
 MAX_RESTARTS = 10
-FAR = 5.0
-"""In logarithms or logits."""
-MOST_PROBED = 200
 
 
 def maximise(
@@ -38,26 +35,13 @@ def maximise(
             estimate = climb_from(best.values | changes)
             num_evaluations += estimate.num_evaluations
             best = max(best, estimate, key=lambda e: e.log_likelihood + tolerance * e.converged)
-    at_bound = best.at_bound + tuple(_nearing_bounds(model, best, tolerance))
+    coordinates = Coordinates(model.parameters, best.values, for_optimiser=True)
+    with np.errstate(all="ignore"):
+        nearing = at_bounds(
+            coordinates, best.values, model.log_likelihood, best.log_likelihood - 10 * tolerance
+        )
+        at_bound = tuple(dict.fromkeys([*best.at_bound, *nearing]))
     return replace(best, at_bound=at_bound, num_evaluations=num_evaluations)
-
-
-def _nearing_bounds(model: Model, best: Estimate, tolerance: float) -> Iterator[str]:
-    """Name the estimates that went far towards a bound, and would lose nothing by going as far again."""
-    for parameter in model.parameters:
-        if parameter.fixed or not parameter.reported or not np.isfinite(best.log_likelihood):
-            continue
-        transform = parameter.transform.for_optimiser()
-        if type(parameter.transform) not in (Positive, Interval, Simplex) or transform.size > MOST_PROBED:
-            continue
-        x = transform.coordinates(best.values[parameter.name])
-        travel = x - transform.coordinates(parameter.value)
-        for index in np.flatnonzero(np.abs(travel) > FAR):
-            if parameter.element_names[index] not in best.at_bound:
-                further = x + FAR * np.sign(travel) * (np.arange(len(x)) == index)
-                values = best.values | {parameter.name: transform.value(further)}
-                if model.log_likelihood(values) > best.log_likelihood - 10 * tolerance:
-                    yield parameter.element_names[index]
 
 
 def maximise_function(
@@ -84,7 +68,7 @@ def maximise_function(
         best = climb(function, coordinates.vector(start), lower, upper, information, tolerance)
         num_evaluations = best.num_evaluations
         for _ in range(MAX_RESTARTS):
-            x = _release(coordinates, best.x, evaluate) if np.isfinite(best.value) else None
+            x = release(coordinates, best.x, evaluate, tolerance) if np.isfinite(best.value) else None
             if x is None:
                 break
             previous, peak = best, climb(function, x, lower, upper, information, tolerance)
@@ -101,15 +85,3 @@ def maximise_function(
     return Estimate(
         coordinates.values(best.x), float(best.value), bool(best.converged), at_bound, num_evaluations
     )
-
-
-def _release(
-    coordinates: Coordinates, x: Floats, evaluate: Callable[[Values], tuple[float, Values]]
-) -> Floats | None:
-    """Move the coordinates that are stuck where their transform is flat, if there are any."""
-    gradients, released = evaluate(coordinates.values(x))[1], x.copy()
-    for parameter, transform, place in coordinates.blocks:
-        moved = transform.release(x[place], gradients[parameter.name])
-        if moved is not None:
-            released[place] = moved
-    return None if np.array_equal(released, x) else released

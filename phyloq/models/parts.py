@@ -167,6 +167,10 @@ class Provider(Part):
     def pull_back(self, values: Values, branches: Branches, gradient: Branches) -> Values:
         """Turn gradients for the branches into gradients for its parameters."""
 
+    def tempered(self, power: float) -> Self:
+        """Itself, or a copy whose coordinates suit the likelihood raised to this power."""
+        return self
+
     def rescaled(self, model: "Model", values: Values) -> Values:
         """Better starts for its parameters, where those that came with the tree may be in any unit."""
         return {}

@@ -59,7 +59,8 @@ def _draw_counts(searcher: Searcher, rng: np.random.Generator, count: int) -> An
     return counts
 
 
-def _interchanges(topology: Topology) -> Iterator[Patch]:
+def interchanges(topology: Topology) -> Iterator[Patch]:
+    """The two nearest-neighbour interchanges on each inner branch."""
     across, upward = topology.across, np.zeros(len(topology.across) // 3, np.int64)
     upward[topology.order // 3] = topology.order
     for end in topology.order[1:][topology.order[1:] >= 3 * topology.num_tips].tolist():
@@ -77,7 +78,7 @@ def _interchanges(topology: Topology) -> Iterator[Patch]:
 def find_rivals(searcher: Searcher, best: Scored, scouted: Iterable[Topology] = ()) -> Rivals:
     """Every interchange, and every other patch in which the scouted trees differ from the best."""
     bench, topology = searcher.bench, best.topology
-    patches = list(_interchanges(topology))
+    patches = list(interchanges(topology))
     branches, known = np.array([patch.nodes[1] for patch in patches[::2]]), {patch.key for patch in patches}
     for patch in (patch for donor in scouted for patch in topology.patches(donor)):
         if patch.key not in known:
@@ -117,16 +118,16 @@ def sh_alrt(searcher: Searcher, rivals: Rivals, count: int, rng: np.random.Gener
 def fast_bootstrap(
     searcher: Searcher, best: Scored, rivals: Rivals, count: int, rng: np.random.Generator
 ) -> Iterator[Replicate]:
-    """A branch is also collapsed where an interchange would gain but overlaps a better rival."""
+    """A branch is also collapsed where an interchange is as good, but is a tie or overlaps a rival."""
     topology, num_sites = best.topology, round(searcher.bench.data.counts.sum())
     start = np.cumsum([0, *(len(patch.nodes) for patch in rivals.patches)])
     nodes = np.concatenate([patch.nodes for patch in rivals.patches])
     num_interchanges = 2 * len(rivals.branches)
     for gains in _replicate_gains(searcher, rivals.gains, count, rng):
-        gains -= 2 * searcher.bench.tolerance
+        tie = 2 * searcher.bench.tolerance
         owners = np.full((len(gains), searcher.bench.num_nodes), -1)
-        choose_patches(gains, np.argsort(-gains), start, nodes, owners)
-        beaten = (gains[:, :num_interchanges] > 0).reshape(len(gains), -1, 2).any(axis=2)
+        choose_patches(gains - tie, np.argsort(-gains), start, nodes, owners)
+        beaten = (gains[:, :num_interchanges] > -tie).reshape(len(gains), -1, 2).any(axis=2)
         for owner, lost in zip(owners, beaten, strict=True):
             across, lengths, marked = (
                 topology.across.copy(),

@@ -1,0 +1,95 @@
+"""Whole fits on a given tree: published values, and starts and data that could mislead the optimiser."""
+
+import csv
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import phyloq
+from phyloq.inference.maximum import maximise
+from phyloq.io.alignments import read_alignment
+from phyloq.io.trees import read_tree
+from tests.models.sequence.twin import sequence_model
+
+DATA = Path(__file__).parents[3] / "data"
+EXAMPLE = {"alignment": DATA / "dna.fasta", "tree": DATA / "dna.true.nwk", "threads": 1}
+
+
+def fit_public(folder, model, alignment="alignment.fasta", **options):
+    return phyloq.fit(
+        alignment=folder / alignment, tree=folder / "tree.nwk", model=model, threads=1, **options
+    )
+
+
+def test_brown_matches_paml_and_iqtree(shared_data):
+    with (shared_data / "brown" / "log_likelihoods.tsv").open() as table:
+        for model, paml, iqtree in list(csv.reader(table, delimiter="\t"))[1:]:
+            result = fit_public(shared_data / "brown", model)
+            assert result.log_likelihood == pytest.approx(float(paml or iqtree), abs=0.01), model
+
+
+def test_primates_match_paml(shared_data):
+    result = fit_public(shared_data / "primate_mt", "JTT+F", "alignment.phy")
+    assert result.log_likelihood == pytest.approx(-14717.981418, abs=0.001)
+
+
+def test_fixed_parameters_on_500_taxa(shared_data):
+    model = "GTR{1,3,0.8,1.2,4}+F{0.3,0.2,0.24,0.26}+G4{0.5}"
+    result = fit_public(shared_data / "dna_500", model, fix_lengths=True)
+    assert result.log_likelihood == pytest.approx(-86940.3709, abs=1e-4)
+
+
+def test_partitions_reach_iqtrees_optimum(shared_data):
+    folder = shared_data / "dna_59"
+    assert fit_public(folder, "GTR+F+G4", partitions=folder / "partitions.txt").log_likelihood > -51091.687
+
+
+@pytest.mark.parametrize("scale", [0, 1e-6, 8, 1e4, np.nan])
+def test_the_optimum_does_not_depend_on_the_starting_lengths(scale):
+    tree = read_tree(EXAMPLE["tree"])
+    alignment = read_alignment(EXAMPLE["alignment"]).rows(tree.names)
+    expected, found = (
+        maximise(sequence_model("HKY+G4", start, alignment))
+        for start in (tree, tree.with_lengths(tree.lengths * scale))
+    )
+    assert found.converged
+    assert found.log_likelihood == pytest.approx(expected.log_likelihood, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"model": "TIM2+F+I+R3"},
+        {"model": "UNREST+G4"},
+        {"model": "K80+FQ"},
+        {"model": "HKY+G4", "partitions": DATA / "dna.partitions.nex"},
+        {"model": "LG+F+G4", "alignment": DATA / "protein.fasta", "tree": DATA / "protein.true.nwk"},
+    ],
+    ids=lambda options: options["model"],
+)
+def test_the_written_model_and_tree_reproduce_the_likelihood(options, tmp_path):
+    fitted = phyloq.fit(**EXAMPLE | options, prefix=tmp_path / "x")
+    written = {"model": tmp_path / "x.model.yaml", "tree": tmp_path / "x.nwk", "partitions": None}
+    again = phyloq.fit(**EXAMPLE | options | written, fix_lengths=True)
+    assert again.num_parameters == 0
+    assert again.log_likelihood == pytest.approx(fitted.log_likelihood, abs=1e-7)
+
+
+def test_estimates_at_a_bound_are_flagged(tmp_path):
+    (tmp_path / "x.fasta").write_text(">a\nAACCGGTTAC\n>b\nGACTGGTTAC\n>c\nAGCCAGCTAC\n")
+    parameters = phyloq.fit(alignment=tmp_path / "x.fasta", model="K80+I", threads=1).parameters
+    assert parameters["sequence.exchange_rates[AC]"]["at_bound"]
+    assert parameters["sequence.invariant_proportion"]["at_bound"]
+
+
+def test_tips_that_differ_at_no_distance_are_named(tmp_path):
+    (tmp_path / "x.fasta").write_text(">a\nAAC\n>b\nAGC\n>c\nANC\n>d\nTTT\n")
+    (tmp_path / "x.nwk").write_text("(((a:0,c:0):0,b:0):1,d:1);")
+    with pytest.raises(phyloq.InputError, match="'a', 'b' differ at site 2"):
+        phyloq.fit(alignment=tmp_path / "x.fasta", tree=tmp_path / "x.nwk", model="JC", fix_lengths=True)
+
+
+def test_asc_refuses_constant_sites():
+    with pytest.raises(phyloq.InputError, match="without constant sites"):
+        phyloq.fit(**EXAMPLE, model="GTR+ASC")
