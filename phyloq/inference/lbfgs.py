@@ -10,7 +10,8 @@ from phyloq.kernels.lbfgs import ascent_direction, remember
 
 Function = Callable[[Floats], tuple[float, Floats]]
 
-MEMORY = 20
+MEMORY, SMALL_MEMORY, SMALL = 20, 60, 300
+"""Pairs to keep; and for problems of up to SMALL coordinates, where more cost little."""
 WINDOW = 5
 
 
@@ -40,7 +41,7 @@ def climb(
     value, gradient = function(x)
     if not np.isfinite(value):
         return Peak(x, -np.inf, False, 1)
-    steps, changes = np.empty((2, MEMORY, len(x)))
+    steps, changes = np.empty((2, SMALL_MEMORY if len(x) <= SMALL else MEMORY, len(x)))
     variance, history, num_pairs, num_evaluations = 1 / information, [value], 0, 1
     for _ in range(max_iterations):
         direction, slope = ascent_direction(x, gradient, lower, upper, variance, steps, changes, num_pairs)
@@ -56,7 +57,9 @@ def climb(
                 return Peak(x, value, slope < 100 * tolerance, num_evaluations)
             variance, num_pairs = 1 / information, 0
             continue
-        num_pairs = remember(x, point[0], gradient, point[2], lower, upper, variance, steps, changes, num_pairs)
+        num_pairs = remember(
+            x, point[0], gradient, point[2], lower, upper, variance, steps, changes, num_pairs
+        )
         x, value, gradient = point
         history.append(value)
     return Peak(x, value, False, num_evaluations)

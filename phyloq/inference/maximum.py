@@ -23,18 +23,26 @@ def maximise(
 ) -> Estimate:
     """Climb from `start`, or without it from the defaults and from each start that the parts propose."""
 
-    def climb_from(values: Values) -> Estimate:
-        return maximise_function(model.evaluate, model.parameters, model.start(values), tolerance)
+    rng, estimates = np.random.default_rng(seed), list[Estimate]()
 
-    best = climb_from(start or {})
-    rng, num_evaluations = np.random.default_rng(seed), best.num_evaluations
-    for part in model.parts if start is None else ():
-        if all(parameter.fixed for parameter in part.parameters):
-            continue
+    def best_so_far() -> Estimate:
+        return max(estimates, key=lambda estimate: estimate.log_likelihood + tolerance * estimate.converged)
+
+    def climb_from(changes: Values) -> None:
+        values = model.start(best_so_far().values | changes if estimates else changes)
+        estimates.append(maximise_function(model.evaluate, model.parameters, values, tolerance))
+
+    parts = [
+        part for part in model.parts if start is None and not all(each.fixed for each in part.parameters)
+    ]
+    for part in sorted(parts, key=lambda part: not part.has_own_start):
+        if not estimates and not part.has_own_start:
+            climb_from({})
         for changes in part.starts(model, partial(maximise, seed=seed, tolerance=tolerance), rng):
-            estimate = climb_from(best.values | changes)
-            num_evaluations += estimate.num_evaluations
-            best = max(best, estimate, key=lambda e: e.log_likelihood + tolerance * e.converged)
+            climb_from(changes)
+    if not estimates:
+        climb_from(start or {})
+    best, num_evaluations = best_so_far(), sum(estimate.num_evaluations for estimate in estimates)
     coordinates = Coordinates(model.parameters, best.values, for_optimiser=True)
     with np.errstate(all="ignore"):
         nearing = at_bounds(

@@ -44,7 +44,7 @@ class Estimate:
 class Maximiser(Protocol):
     """Lets a part fit related models, such as those nested in it, without importing the optimiser."""
 
-    def __call__(self, model: "Model", start: Values | None = None) -> Estimate:
+    def __call__(self, model: "Model", start: Values | None = None, *, tolerance: float = ...) -> Estimate:
         """Climb from `start`, or without it from each of the model's own starts."""
 
 
@@ -80,6 +80,8 @@ class Part(ABC):
     """Its section of the spec."""
     tree: Tree
     parameters: list[Parameter]
+    has_own_start = False
+    """Whether its `starts` are better than its defaults, so that a climb from those would be wasted."""
 
     @abstractmethod
     def rebind(self, tree: Tree) -> Self:

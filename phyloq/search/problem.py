@@ -80,10 +80,10 @@ class Problem:
         return Scored(Topology.from_tree(model.fitted_tree(estimate.values)), values, estimate.log_likelihood)
 
 
-def resample(sites: Sites, rng: np.random.Generator, size: Any = None) -> Floats:
-    """Each pattern's count in bootstrap replicates of one partition."""
+def resample(sites: Sites, rng: np.random.Generator, size: Any = None, depth: int = 1) -> Floats:
+    """Each pattern's weight in bootstrap replicates of one partition, which draw `depth` times its sites."""
     patterns = sites.patterns
-    return rng.multinomial(patterns.num_sites, patterns.weights / patterns.num_sites, size).astype(float)
+    return rng.multinomial(depth * patterns.num_sites, patterns.weights / patterns.num_sites, size) / depth
 
 
 def restore_duplicates(tree: Tree, names: tuple[str, ...], original: Ints) -> Tree:

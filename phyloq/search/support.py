@@ -15,6 +15,9 @@ from phyloq.search.problem import Problem, Scored, resample
 from phyloq.search.strategy import SHAKE, Searcher, Strategy, search
 from phyloq.search.topology import Patch, Topology, turn
 
+DEPTH = 3
+"""A fast replicate draws this many times the alignment's sites. With 1, splits given 70% are nearly all true,
+as under the standard bootstrap. With 3, support of 95% can be read as it is for UFBoot."""
 CHUNK = 100
 HOPELESS = 50.0
 NO_CHANGES = 0.05
@@ -52,10 +55,10 @@ def scout(searcher: Searcher, best: Scored, seed: tuple[int, ...]) -> Topology:
     return bench.topology()
 
 
-def _draw_counts(searcher: Searcher, rng: np.random.Generator, count: int) -> Any:
+def _draw_counts(searcher: Searcher, rng: np.random.Generator, count: int, depth: int = 1) -> Any:
     counts = np.zeros((count, len(searcher.bench.data.counts)), np.float32)
     for sites, part in zip(searcher.problem.sites, searcher.bench.data.parts, strict=True):
-        counts[:, part] = resample(sites, rng, count)
+        counts[:, part] = resample(sites, rng, count, depth)
     return counts
 
 
@@ -96,12 +99,12 @@ def find_rivals(searcher: Searcher, best: Scored, scouted: Iterable[Topology] = 
     return Rivals(patches, gains, branches)
 
 
-def _replicate_gains(searcher: Searcher, gains: Any, count: int, rng: np.random.Generator) -> Iterator[Any]:
+def _replicate_gains(
+    searcher: Searcher, gains: Any, count: int, rng: np.random.Generator, depth: int = 1
+) -> Iterator[Any]:
+    unseen = searcher.bench.data.unseen.astype(np.float32)
     for first in range(0, count, CHUNK):
-        yield (
-            _draw_counts(searcher, rng, min(CHUNK, count - first))
-            + searcher.bench.data.unseen.astype(np.float32)
-        ) @ gains.T
+        yield (_draw_counts(searcher, rng, min(CHUNK, count - first), depth) + unseen) @ gains.T
 
 
 def sh_alrt(searcher: Searcher, rivals: Rivals, count: int, rng: np.random.Generator) -> Floats:
@@ -123,7 +126,7 @@ def fast_bootstrap(
     start = np.cumsum([0, *(len(patch.nodes) for patch in rivals.patches)])
     nodes = np.concatenate([patch.nodes for patch in rivals.patches])
     num_interchanges = 2 * len(rivals.branches)
-    for gains in _replicate_gains(searcher, rivals.gains, count, rng):
+    for gains in _replicate_gains(searcher, rivals.gains, count, rng, DEPTH):
         tie = 2 * searcher.bench.tolerance
         owners = np.full((len(gains), searcher.bench.num_nodes), -1)
         choose_patches(gains - tie, np.argsort(-gains), start, nodes, owners)
