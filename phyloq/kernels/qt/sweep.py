@@ -81,12 +81,14 @@ class Candidates(NamedTuple):
 
 
 class Choice(NamedTuple):
-    """Each branch in turn takes the burst with the highest score plus `power` times its table entry."""
+    """Each branch in turn takes the burst with the highest score plus `power` times its table entry. Or, to
+    `blend`, it takes the mean of the bursts, with those sums as log weights."""
 
     scores: Floats
     power: float
     chosen: Ints
     """It starts as the burst that `spectra` has."""
+    blend: bool
 
 
 class Workspace(NamedTuple):
@@ -233,17 +235,25 @@ def _tabulate(
 @subroutine
 def _choose(size: int, gene: Gene, work: Workspace, options: Candidates, choice: Choice, branch: int) -> bool:
     """Return whether the branch has changed."""
-    best, highest = choice.chosen[branch], -math.inf
+    best, highest, scores = choice.chosen[branch], -math.inf, work.sums
     for k in range(options.width):
         cell = branch * options.width + k
-        score = choice.scores[cell] + choice.power * options.table[cell]
-        if score > highest:
-            best, highest = k, score
-    if best == choice.chosen[branch]:
+        scores[k] = choice.scores[cell] + choice.power * options.table[cell]
+        if scores[k] > highest:
+            best, highest = k, scores[k]
+    if best == choice.chosen[branch] and not choice.blend:
         return False
-    choice.chosen[branch] = best
+    choice.chosen[branch], mean, whole = best, work.terms, 0.0
+    for j in range(size):
+        mean[j] = 0.0
+    for k in range(options.width):
+        if k == best or (choice.blend and scores[k] > highest - 40):
+            weight = math.exp(scores[k] - highest)
+            whole += weight
+            for j in range(size):
+                mean[j] += weight * options.bursts[(options.first[branch] + k) * size + j]
     for cell in range(gene.num_classes * size):
-        clock, burst = work.clocks[cell], options.bursts[(options.first[branch] + best) * size + cell % size]
+        clock, burst = work.clocks[cell], mean[cell % size] / whole
         gene.spectra[branch * gene.num_classes * size + cell] = clock + burst + clock * burst
     return True
 
@@ -281,3 +291,31 @@ def sweep(
             if work.changed[done]:
                 _join(form, tour, gene, work, done)
                 work.changed[tour.parent[done]] = 1
+
+
+@kernel
+def rejoin(form: Shape, steps: Tour, model: Gene, space: Workspace, changed: Ints) -> float:
+    """Bring the messages from below up to date above these steps, and return the log-likelihood."""
+    tour, gene, work = unchecked(steps), unchecked(model), unchecked(space)
+    size, last = len(form[0]), len(steps.left) - 1
+    for index in range(len(changed)):
+        step = changed[index]
+        while step != last:
+            step = tour.parent[step]
+            work.changed[step] = 2
+    for step in range(last + 1):
+        if work.changed[step] == 2 or step == last:
+            _join(form, tour, gene, work, step)
+            work.changed[step] = 0
+    sums = zero = full(work.sums, 0.0, _ONE)
+    for bundle in range(gene.num_bundles):
+        below, stride = shifted(work.below, tour.place[last] + bundle * (size + 1) * LANES), tour.stride[last]
+        most, chance = zero - 1e18, zero
+        for c in range(gene.num_classes):
+            most = maximum(most, load(below, c * stride + size * LANES, _ONE))
+        for c in range(gene.num_classes):
+            scale = power_of_two(load(below, c * stride + size * LANES, _ONE) - most)
+            chance += scale * _weighted(form, zero, shifted(below, c * stride), shifted(gene.root, c * size))
+        rest, power = split_log(maximum(chance, 1e-300))
+        sums += load(gene.weights, bundle * LANES, _ONE) * (rest + (power + most) * LOG_2)
+    return total(sums)

@@ -86,7 +86,7 @@ def climb(trait: Trait, messages: Messages) -> float:
             top[node, i], elder[node, i] = total, below[parent[node], i]
             below[parent[node], i] *= total
         total = normalise(below, parent[node])
-        if min(scale, total) < 1e-100:
+        if min(scale, total) < 1e-100 or scale > 1e100:
             log_likelihood, scale = log_likelihood + np.log(scale) + np.log(total), 1.0
         else:
             scale *= total

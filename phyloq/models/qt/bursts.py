@@ -11,11 +11,12 @@ from phyloq.core.arrays import Floats, Ints, Values
 from phyloq.models.discrete.component import DiscreteTrait
 from phyloq.models.priors import log_density
 from phyloq.models.qt.component import JUMPS, LAMBDA, MU, NU, BranchJumps, P, counts_of, named, scalars
-from phyloq.models.qt.counts import Counts, State
+from phyloq.models.qt.counts import Counts, Exchange
+from phyloq.models.qt.estimation import Draws, Estimator
 from phyloq.models.qt.gene import GeneChain
 from phyloq.models.qt.jumps import log_poisson
 from phyloq.models.qt.phenotype import Phenotype, TraitChain, certain
-from phyloq.models.qt.proposal import Proposal, settle
+from phyloq.models.qt.proposal import Proposal
 from phyloq.models.qt.sampled import FEWEST_DRAWS, Average, Estimated, Expansion, Sampled, in_tilt_units
 from phyloq.models.qt.series import Series
 from phyloq.models.qt.surface import Surface
@@ -71,65 +72,81 @@ class Bursts(Sampled):
         return log_likelihood, gradients | named({MU: for_scale / (mu or 1), P: for_p})
 
     def draw_estimate(self, values: Values, rng: np.random.Generator) -> tuple[Estimated, BranchJumps]:
-        return Counts(settle(self, values)[0], values).estimate(rng)
+        return Estimator(self, values, rng).estimate()
 
     def expand(self, values: Values, rng: np.random.Generator, seconds: float) -> Expansion:
-        """By Fisher's identity, the gradient is the posterior mean of that given the counts."""
-        proposal, reference = settle(self, values)
-        surface, tilt, errors = Surface(self, values, reference), {}, {}
-        parameters = self.parameters
+        estimator = Estimator(self, values, rng)
+        surface, parameters = Surface(self, values, estimator.reference), self.parameters
+        mu, *others = parameters
         if len(surface.clocks) > 1:
-            limits = np.exp([self.rates[0].transform.lower, self.rates[0].transform.upper])
-            within = Positive(1, *surface.clocks[[0, -1]].clip(*limits))
-            parameters = [replace(self.rates[0], transform=within), *parameters[1:]]
-        if not seconds:
-            candidates = proposal.pruned.sample(rng, 20)[0]
-            smooth = Smooth(self, values, surface, candidates[proposal.log_mismatch(candidates).argmax()])
-            return Expansion(values, smooth, parameters, tilt, errors)
-        count = int(np.clip(seconds / (3 * self.gene.seconds + 3e-4), 2 * FEWEST_DRAWS, 2000))
-        draws = Counts(proposal, values).posterior_draws(count, 2 * seconds, rng)
-        average = Average(draws.log_weights)
-        kept, shares = average.shares > 0, average.shares
-        counts, which = np.unique(draws.counts[kept], axis=0, return_inverse=True)
-        shares, squares = np.bincount(which, shares[kept]), np.bincount(which, shares[kept] ** 2)
-        smooth = Smooth(self, values, surface, counts[shares.argmax()])
-        approximate, exact = (
-            smooth(values)[1],
-            [self.conditional(values | {JUMPS: each})[1] for each in counts],
-        )
-        for parameter in parameters:
-            if parameter.fixed:
-                continue
-            name = parameter.name
-            gaps = in_tilt_units(
-                parameter, values[name], np.array([each[name] for each in exact]) - approximate[name]
-            )
-            tilt[name] = shares @ gaps
-            errors[name] = np.sqrt(squares @ (gaps - tilt[name]) ** 2)
-            if not name.startswith("sequence."):  # Here the surface is nearly right, and the draws are noisy.
-                tilt[name] *= 1 - (4 * errors[name] ** 2 / (tilt[name] ** 2).clip(1e-300)).clip(max=1)
+            limits = np.exp([mu.transform.lower, mu.transform.upper])
+            parameters = [replace(mu, transform=Positive(1, *surface.clocks[[0, -1]].clip(*limits))), *others]
+        counts, log_weights = estimator.starts(1)
+        smooth = Smooth(self, values, surface, counts[log_weights.argmax()])
+        tilt, errors = self._tilt(values, estimator, smooth, seconds) if seconds else ({}, {})
         return Expansion(values, smooth, parameters, tilt, errors)
 
+    def _tilt(
+        self, values: Values, estimator: Estimator, smooth: "Smooth", seconds: float
+    ) -> tuple[Values, Values]:
+        """By Fisher's identity, the gradient is the posterior mean of that given the counts.
+
+        Where that mean is noisy, the same gradient under the product over branches is a control variate.
+        """
+        count = int(np.clip(seconds / (3 * self.gene.seconds + 3e-4), 2 * FEWEST_DRAWS, 2000))
+        proposal, draws = estimator.proposal, estimator.posterior_draws(count, 2 * seconds)
+        draws = Draws(*(array[draws.log_weights > -np.inf] for array in draws))
+        shares, before = Average(draws.log_weights).shares[:, None], Average(draws.log_starts).shares[:, None]
+        counts, which = np.unique(draws.counts, axis=0, return_inverse=True)
+        given = [self.conditional(values | {JUMPS: each})[1] for each in counts]
+        exact = {name: np.array([each[name] for each in given])[which] for name in given[0]}
+        controls: Values = {}
+        if before.any():
+            expected, posterior = proposal.gradients()
+            controls = {name: exact[name] - mean for name, mean in expected.items()}
+            cells = np.arange(self.tree.num_nodes), self.series.totals(draws.counts)
+            for name, slopes in smooth.surface.slopes(values, proposal.width).items():
+                controls[name] = slopes[cells].sum(axis=1, keepdims=True) - np.vdot(posterior, slopes)
+        approximate, tilt, errors = smooth(values)[1], {}, {}
+        for parameter in (each for each in self.parameters if not each.fixed):
+            name = parameter.name
+            gaps = in_tilt_units(parameter, values[name], exact[name] - approximate[name])
+            tilt[name] = (shares * gaps).sum(axis=0)
+            terms = shares * (gaps - tilt[name])
+            if name in controls and np.linalg.norm(terms) > 0.1:
+                control = in_tilt_units(parameter, values[name], controls[name])
+                tilt[name] -= (mean := (before * control).sum(axis=0))
+                terms -= before * (control - mean)
+            errors[name] = np.linalg.norm(terms, axis=0)
+            if not name.startswith(
+                "sequence."
+            ):  # Here the surface is nearly right, so noise is best ignored.
+                kept = 1 - (4 * errors[name] ** 2 / (tilt[name] ** 2).clip(1e-300)).clip(max=1)
+                tilt[name], errors[name] = tilt[name] * kept, errors[name] * (kept > 0)
+        return tilt, errors
+
     @cached_property
-    def _guide(self) -> Surface:
-        """The surface at the parameters' starts. It only proposes, so it need not be accurate."""
-        return Surface(self, self.values, settle(self, self.values)[1])
+    def _guide(self) -> tuple[Surface, list[Exchange]]:
+        """The surface and the exchanges at the parameters' starts. They only propose, so need not be right."""
+        estimator = Estimator(self, self.values, np.random.default_rng([self.seed, 3]))
+        estimator.warm_up()
+        return Surface(self, self.values, estimator.reference), estimator.space.exchanges
 
     def initial_latent(self, values: Values, lengths: Floats, rng: np.random.Generator) -> Values:
-        proposal = settle(self, values)[0]
-        draws = Counts(proposal, values).posterior_draws(FEWEST_DRAWS, 0.0, rng)
-        return {JUMPS: draws.counts[draws.log_weights.argmax()].astype(float)}
+        counts, log_weights = Estimator(self, values, rng).starts(1)
+        return {JUMPS: counts[log_weights.argmax()].astype(float)}
 
     def update(self, values: Values, lengths: Floats, rng: np.random.Generator) -> Values:
-        space = Counts(self._guide.proposal(self, values), values)
+        """New rates and counts together, if the exact likelihood accepts them; and then the counts' own moves."""
+        surface, exchanges = self._guide
+        space = Counts(surface.proposal(self, values), values, exchanges)
         state = space.state(counts_of(values))
         changes, proposal = self._wander(values, space.proposal, rng)
-        if changes and space.proposal.holds(self.series.totals(state.counts)):
-            counts, other = proposal.pruned.sample(rng)[0][0], Counts(proposal, values | changes)
-            if proposal.holds(self.series.totals(counts)):
-                new = other.state(counts)
-                if _log_weight(other, new) - _log_weight(space, state) > -rng.exponential():
-                    return changes | {JUMPS: other.step(new, rng)[0].counts.astype(float)}
+        if changes:
+            other = Counts(proposal, values | changes, exchanges)
+            new = other.state(proposal.pruned.sample(rng)[0][0])
+            if other.log_weight(new) - space.log_weight(state) > -rng.exponential():
+                return changes | {JUMPS: other.step(new, rng)[0].counts.astype(float)}
         return {JUMPS: space.step(state, rng)[0].counts.astype(float)}
 
     def _wander(
@@ -142,6 +159,7 @@ class Bursts(Sampled):
         """
         free = {parameter.name: parameter.prior for parameter in self.rates if not parameter.fixed}
         changes: Values = {}
+        surface = self._guide[0]
 
         def log_prior(values: Values) -> float:
             """For mu, lambda, log nu and log p, in which every step is symmetric."""
@@ -158,7 +176,7 @@ class Bursts(Sampled):
                 nu * math.exp(size * of_nu * (NU in free)),
                 p * math.exp(size * of_p * (P in free)),
             )
-            mu += (nu * p - new_nu * new_p) / self._guide.speed * (rng.random() < 0.7)
+            mu += (nu * p - new_nu * new_p) / surface.speed * (rng.random() < 0.7)
             own_rate += (nu - new_nu) / proposal.trait.speed * (rng.random() < 0.7)
             moved = {MU: mu, LAMBDA: own_rate, NU: new_nu, P: new_p}
             trial = named({name: moved[name] for name in free})
@@ -168,14 +186,10 @@ class Bursts(Sampled):
                 or (prior := log_prior(trial)) == -np.inf
             ):
                 continue
-            other = self._guide.proposal(self, values | trial)
+            other = surface.proposal(self, values | trial)
             if prior + other.log_sum - density > -rng.exponential():
                 changes, proposal, density = trial, other, prior + other.log_sum
         return changes, proposal
-
-
-def _log_weight(space: Counts, state: State) -> float:
-    return space.excess(state) + float(space.proposal.log_mismatch(state.counts))
 
 
 class Smooth:

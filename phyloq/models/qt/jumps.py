@@ -52,3 +52,9 @@ def log_poisson(counts: np.ndarray, means: Floats) -> Floats:
 def most_events(mean: float) -> int:
     """A Poisson count reaches this with a probability below 1e-15."""
     return int(mean + 9 * math.sqrt(mean)) + 12
+
+
+def normalised(logits: Floats) -> Floats:
+    """Each row's probabilities."""
+    weights = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return weights / weights.sum(axis=1, keepdims=True)

@@ -12,9 +12,11 @@ import numpy as np
 
 from phyloq.core.arrays import Floats, Ints, Values
 from phyloq.core.errors import InputError
+from phyloq.kernels.qt.sweep import Choice
+from phyloq.models.qt.columns import Walk
 from phyloq.models.qt.component import LAMBDA, MU, NU, P, named, scalars
 from phyloq.models.qt.gene import GeneChain
-from phyloq.models.qt.jumps import log_poisson
+from phyloq.models.qt.jumps import log_poisson, normalised
 from phyloq.models.qt.phenotype import Pruned, TraitChain
 
 if TYPE_CHECKING:
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
 
 LOG_TAIL = -23.0
 WIDEST = 4096
-MOST_PASSES = 8
+MOST_PASSES = 5
 
 
 class Proposal:
@@ -109,35 +111,38 @@ class Reference(NamedTuple):
     bursts: Floats
 
 
-def settle(joint: "Bursts", values: Values) -> tuple[Proposal, Reference]:
-    """Exact gains, and their reference."""
+def settle(joint: "Bursts", values: Values, counts: Ints | None = None) -> tuple[Proposal, Reference]:
+    """Exact gains, and their reference. It starts from the prior, or from these counts.
+
+    Branches take their means one at a time, or two that can stand in for each other would swap for ever.
+    """
     chain, (mu, nu, p) = GeneChain(joint.gene, values), scalars(values, MU, NU, P)
-    lengths, width = max(mu, 1e-200) * joint.series.times, joint.least_width
-    bursts = np.expm1(np.outer(nu * p / chain.speed * joint.series.times, chain.eigen[0]))
-
-    def gains(width: int) -> Floats:
-        return joint.gene.columns.table(chain, lengths, bursts, np.ones(1), chain.burst_spectra(p, width))[
-            :, 0
-        ]
-
-    previous = None
-    for number in range(MOST_PASSES):
-        proposal = Proposal(joint, values, gains, width, WIDEST)
+    lengths, means = max(mu, 1e-200) * joint.series.times, nu * joint.series.times
+    bursts, width = np.expm1(np.outer(means * p / chain.speed, chain.eigen[0])), joint.least_width
+    if counts is not None:
+        bursts = chain.burst_spectra(p, counts.sum() + 1)[joint.series.totals(counts)]
+    from_phenotype, previous, num_passes = np.zeros((len(means), 1)), np.full(len(means), np.inf), 0
+    while num_passes < MOST_PASSES:
+        from_phenotype = np.pad(from_phenotype, ((0, 0), (0, width - from_phenotype.shape[1])), "edge")
+        scores, spectra = (
+            log_poisson(np.arange(width), means[:, None]) + from_phenotype,
+            chain.burst_spectra(p, width),
+        )
+        choice = Choice(scores, 1.0, np.zeros(len(means), int), True)
+        gains = Walk(chain, lengths, chain.rates, bursts).choose(spectra, choice.chosen.copy(), choice)
+        bursts = normalised(scores + gains) @ spectra
+        proposal = Proposal(joint, values, lambda _, gains=gains: gains, width, width)  # type: ignore[misc]
         if proposal.is_cut:
-            raise InputError(
-                f"A branch would have over {WIDEST:,} s-jumps, too many to sum over. Lower qt.nu, or check the "
-                "unit of the branch lengths."
-            )
-        posterior, width = proposal.gradients()[1].clip(0), proposal.width
-        posterior /= posterior.sum(axis=1, keepdims=True)
-        means = posterior @ np.arange(width)
-        variances = posterior @ np.arange(width) ** 2 - means**2
-        if (
-            previous is not None
-            and np.sum((means - previous) ** 2 / (variances + 0.02)) < 0.2 + len(means) / 2000
-        ):
+            if (width := 2 * width) > WIDEST:
+                raise InputError(
+                    f"A branch would have over {WIDEST:,} s-jumps, too many to sum over. Lower qt.nu, or "
+                    "check the unit of the branch lengths."
+                )
+            continue
+        posterior = normalised(np.log(proposal.gradients()[1].clip(1e-300)))
+        from_phenotype = np.log((posterior + 1e-9) / (proposal.laws + 1e-9))
+        first, second = (posterior @ np.arange(width) ** power for power in (1, 2))
+        if np.sum((first - previous) ** 2 / (second - first**2 + 0.02)) < 0.2 + len(means) / 1000:
             break
-        # Neighbours that can stand in for each other would otherwise take turns for ever.
-        target, previous = posterior @ chain.burst_spectra(p, width), means
-        bursts = target if number < 2 else (bursts + 2 * target) / 3
+        previous, num_passes = first, num_passes + 1
     return proposal, Reference(chain, lengths, bursts)

@@ -15,8 +15,7 @@ from phyloq.models.qt.component import JUMPS, BranchJumps, Joint
 
 Function: TypeAlias = Callable[[Values], tuple[float, Values]]
 
-SMALLEST_ERROR, LARGEST_ERROR, ERROR_PER_SECOND = 0.003, 0.3, 0.01
-"""The standard error that is good enough rises between these with the work done, in nominal seconds."""
+SMALLEST_ERROR, LARGEST_ERROR = 0.003, 0.5
 MOST_SECONDS = 1200.0
 LEAST_EFFICIENCY = 0.2
 FEWEST_DRAWS = 12
@@ -28,15 +27,12 @@ class Estimated(NamedTuple):
     method: str
     num_draws: int
     effective_draws: float
-    reliable: bool = True
+    is_even: bool = True
+    """Whether the weights were even enough for the standard error to be trusted."""
 
-
-class Batch(NamedTuple):
-    """Independent, unbiased estimates of a likelihood."""
-
-    log_weights: Floats
-    seconds: float
-    """Nominal, so that a run does not depend on the machine."""
+    @property
+    def reliable(self) -> bool:
+        return self.is_even and self.standard_error <= LARGEST_ERROR
 
 
 @dataclass
@@ -44,11 +40,9 @@ class Average:
     """Of independent weights."""
 
     log_weights: Floats = field(default_factory=lambda: np.zeros(0))
-    seconds: float = 0.0
 
-    def add(self, batch: Batch) -> None:
-        self.log_weights = np.append(self.log_weights, batch.log_weights)
-        self.seconds += batch.seconds
+    def add(self, log_weights: Floats) -> None:
+        self.log_weights = np.append(self.log_weights, log_weights)
 
     @property
     def shares(self) -> Floats:
@@ -71,13 +65,16 @@ class Average:
         count = len(self.log_weights)
         return math.sqrt(max(count / max(self.effective, 1) - 1, 0) / max(count - 1, 1))
 
-    def wanted(self) -> int:
-        """How many more draws to make before looking again."""
-        count, error = len(self.log_weights), self.standard_error
-        goal = min(max(ERROR_PER_SECOND * self.seconds, SMALLEST_ERROR), LARGEST_ERROR)
-        if (error <= goal and self.effective) or self.seconds > MOST_SECONDS:
-            return 0
-        return math.ceil(count * min(max((error / goal) ** (2 / 3) - 1, 0.25), 3))
+
+def more_draws(count: int, error: float, seconds: float) -> int:
+    """How many to add before looking again. The standard error that is good enough rises with the work done.
+
+    All times here are nominal, counted from the size of the data, so a run does not depend on the machine.
+    """
+    goal = min(max(min(0.01 * seconds, 0.03 * math.sqrt(seconds)), SMALLEST_ERROR), LARGEST_ERROR)
+    if error <= goal or seconds > MOST_SECONDS:
+        return 0
+    return math.ceil(count * min(max(math.sqrt(error / goal) - 1, 0.2), 3))
 
 
 def is_degenerate(log_weights: Floats) -> bool:

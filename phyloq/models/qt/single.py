@@ -15,21 +15,21 @@ import numpy as np
 from phyloq.core.arrays import Floats, Ints, Values
 from phyloq.kernels.qt import particles as kernels
 from phyloq.kernels.qt.trait import successes
+from phyloq.models.qt.columns import Walk
 from phyloq.models.qt.component import JUMPS, LAMBDA, MU, NU, BranchJumps, named, scalars
 from phyloq.models.qt.gene import Factors, GeneGradient
 from phyloq.models.qt.jumps import most_events, powers_of
 from phyloq.models.qt.phenotype import Pruned
 from phyloq.models.qt.sampled import (
     FEWEST_DRAWS,
-    LARGEST_ERROR,
     MOST_SECONDS,
     Average,
-    Batch,
     Estimated,
     Expansion,
     Sampled,
     in_tilt_units,
     is_degenerate,
+    more_draws,
 )
 
 HELD, EXCESS = "qt.held", "qt.excess"
@@ -96,7 +96,7 @@ class Filter:
     def __init__(self, first: FirstOrder) -> None:
         self.first, joint, gene, trait = first, first.joint, first.gene, first.trait
         self._columns = columns = joint.gene.columns
-        columns.climb(gene, joint.times, first.rates)
+        Walk(gene, joint.times, first.rates).climb()
         means = np.outer(joint.times, first.rates * gene.speed)
         powers, root = (
             powers_of(gene.jump, most_events(means.max())),
@@ -171,25 +171,26 @@ class SingleJumps(Sampled):
             return Estimated(first.log_likelihood, 0.0, "exact", 0, 0.0), BranchJumps(
                 *np.zeros((2, len(self.times)))
             )
-        particles, spent = Filter(first), 0.0
+        particles, seconds = Filter(first), 0.0
         count = particles.enough(rng, 2e-3)
         while True:
-            average, jumps, wanted = Average(seconds=spent), [], 2 * FEWEST_DRAWS
+            average, jumps, wanted = Average(), [], 2 * FEWEST_DRAWS
             while wanted:
                 runs = [particles.run(count, rng) for _ in range(wanted)]
-                average.add(Batch(np.array([run.excess for run in runs]), wanted * particles.seconds(count)))
+                average.add(np.array([run.excess for run in runs]))
                 laws = (particles.given(run.events).posterior() for run in runs)
                 jumps += [(law @ np.arange(law.shape[1]), law[:, 1:].sum(axis=1)) for law in laws]
-                degenerate = is_degenerate(average.log_weights)
-                wanted = 0 if degenerate else average.wanted()
-            if not degenerate or count >= particles.most_particles or average.seconds > MOST_SECONDS / 5:
+                seconds, degenerate = (
+                    seconds + wanted * particles.seconds(count),
+                    is_degenerate(average.log_weights),
+                )
+                wanted = 0 if degenerate else more_draws(len(jumps), average.standard_error, seconds)
+            if not degenerate or count >= particles.most_particles or seconds > MOST_SECONDS / 5:
                 break
-            count, spent = min(4 * count, particles.most_particles), average.seconds
-        error, method = average.standard_error, f"a filter of {count:,} particles"
-        reliable = not degenerate and error <= LARGEST_ERROR
-        estimated = Estimated(
-            first.log_likelihood + average.log_mean, error, method, len(jumps), average.effective, reliable
-        )
+            count = min(4 * count, particles.most_particles)
+        log_likelihood, method = first.log_likelihood + average.log_mean, f"a filter of {count:,} particles"
+        counted = len(jumps), average.effective, not degenerate
+        estimated = Estimated(log_likelihood, average.standard_error, method, *counted)
         return estimated, BranchJumps(*np.tensordot(average.shares, jumps, 1))
 
     def expand(self, values: Values, rng: np.random.Generator, seconds: float) -> Expansion:

@@ -1,11 +1,13 @@
 """The gains of algorithm 2 as a smooth function of mu and p, from one walk round the tree."""
 
 import math
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from phyloq.core.arrays import Floats, Values
+from phyloq.models.qt.columns import Walk
 from phyloq.models.qt.component import MU, NU, P, named, scalars
 from phyloq.models.qt.proposal import Proposal, Reference
 
@@ -48,8 +50,10 @@ class Surface:
             speeds = np.exp(SPACING * np.arange(-4.5, above + 1.5))
         self.clocks = (mu or 1.0) * speeds
         others = np.expm1(np.outer(lengths, chain.eigen[0]))
-        table = joint.gene.columns.table(chain, reference.lengths, reference.bursts, speeds, others)
+        table = Walk(chain, reference.lengths, chain.rates, reference.bursts).table(speeds, others)
         self._table = np.ascontiguousarray(table.swapaxes(0, 1))
+        self._latest_clock: tuple[float, Any] = math.nan, None
+        self._latest_bursts: tuple[float, Any] = math.nan, None
 
     def length(self, p: float) -> tuple[float, float]:
         """Of one burst, and its slope."""
@@ -62,42 +66,49 @@ class Surface:
         """[branch, length], and its slope in mu."""
         if len(self.clocks) == 1:
             return self._table[0], np.zeros(self._table.shape[1:])
-        position = np.array([math.log(max(mu, 1e-300) / self.clocks[0]) / SPACING])
-        weights, slopes = _interpolation(position, len(self.clocks))
-        both = np.vstack([weights, slopes / (SPACING * mu)]) @ self._table.reshape(len(self.clocks), -1)
-        return both[0].reshape(self._table.shape[1:]), both[1].reshape(self._table.shape[1:])
+        if mu != self._latest_clock[0]:
+            position = np.array([math.log(max(mu, 1e-300) / self.clocks[0]) / SPACING])
+            weights, slopes = _interpolation(position, len(self.clocks))
+            both = np.vstack([weights, slopes / (SPACING * mu)]) @ self._table.reshape(len(self.clocks), -1)
+            self._latest_clock = mu, both.reshape(2, *self._table.shape[1:])
+        return self._latest_clock[1]
 
     def _at_bursts(self, p: float, width: int) -> tuple[Floats, Floats]:
         """[count, length], and its slope in p. Below the grid, the gain is linear."""
-        (length, slope), counts = self.length(p), np.arange(width)
-        ratios = counts * length / self._shortest
-        weights, slopes = np.zeros((2, width, 1 + self._num_lengths))
-        weights[:, 1:], slopes[:, 1:] = _interpolation(np.log(ratios.clip(0.5)) / SPACING, self._num_lengths)
-        slopes *= slope / (SPACING * max(length, 1e-300))
-        short = ratios < 1
-        weights[short, 0], weights[short, 1] = 1 - ratios[short], ratios[short]
-        slopes[short, :2] = np.outer(counts[short] * slope / self._shortest, (-1, 1))
-        return weights, slopes
+        if p != self._latest_bursts[0] or width > len(self._latest_bursts[1][0]):
+            (length, slope), counts = self.length(p), np.arange(max(width, 32))
+            ratios = counts * length / self._shortest
+            weights, slopes = both = np.zeros((2, len(counts), 1 + self._num_lengths))
+            both[:, :, 1:] = _interpolation(np.log(ratios.clip(0.5)) / SPACING, self._num_lengths)
+            slopes *= slope / (SPACING * max(length, 1e-300))
+            short = ratios < 1
+            weights[short, 0], weights[short, 1] = 1 - ratios[short], ratios[short]
+            slopes[short, :2] = np.outer(counts[short] * slope / self._shortest, (-1, 1))
+            self._latest_bursts = p, both
+        return self._latest_bursts[1][:, :width]
 
     def gains(self, mu: float, p: float, width: int) -> Floats:
+        """[branch, count]."""
         return self._at_clock(mu)[0] @ self._at_bursts(p, width)[0].T
 
-    def proposal(self, joint: "Bursts", values: Values, lean: float = 0.0) -> Proposal:
+    def slopes(self, values: Values, width: int) -> Values:
+        """Of the gains, in mu and in p."""
         mu, p = scalars(values, MU, P)
-        table, weights = self._at_clock(mu)[0], self._at_bursts(p, 32)[0]
+        (table, by_mu), (weights, by_p) = self._at_clock(mu), self._at_bursts(p, width)
+        return {MU: by_mu @ weights.T, P: table @ by_p.T}
 
-        def gains(width: int) -> Floats:
-            return table @ (weights[:width] if width <= len(weights) else self._at_bursts(p, width)[0]).T
-
+    def proposal(self, joint: "Bursts", values: Values, lean: float = 0.0) -> Proposal:
+        gains = partial(self.gains, *scalars(values, MU, P))
         return Proposal(joint, values, gains, joint.least_width, WIDEST, lean)
 
     def evaluate(self, joint: "Bursts", values: Values, lean: float = 0.0) -> tuple[float, Values, float]:
         """The log-likelihood up to a constant, its gradients for all but the gene's own parameters, and
         the expected number of bursts that the gene sees. `lean` is added to the first for each of those."""
-        proposal, (mu, p) = self.proposal(joint, values, lean), scalars(values, MU, P)
+        proposal = self.proposal(joint, values, lean)
         gradients, posterior = proposal.gradients()
-        (table, by_mu), (weights, by_p) = self._at_clock(mu), self._at_bursts(p, proposal.width)
-        gradients |= named({MU: np.vdot(posterior @ weights, by_mu), P: np.vdot(posterior @ by_p, table)})
+        gradients |= named(
+            {name: np.vdot(posterior, x) for name, x in self.slopes(values, proposal.width).items()}
+        )
         return (
             proposal.log_sum,
             gradients,

@@ -74,11 +74,11 @@ def joint_start(joint: Joint, gene: Values, phenotype: Values) -> Values:
 
 def approach(joint: Bursts, values: Values, rng: np.random.Generator, nu: float) -> Values:
     """Climb the approximation from many starts. `nu` is a plausible rate for any size of burst."""
-    for _ in range(MOST_ROUGH_ROUNDS):
+    for number in range(MOST_ROUGH_ROUNDS):
         expansion = joint.expand(values, rng, 0.0)
         assert isinstance(expansion.approximate, Smooth)
         bounded = joint.with_parameters(*expansion.parameters)
-        start = _explore(bounded, expansion.approximate.surface, values, nu)
+        start = _explore(bounded, expansion.approximate.surface, values, nu) if number < 2 else values
         peak = maximise_function(expansion, expansion.parameters, start, TOLERANCE)
         gain, values = peak.log_likelihood - expansion(values)[0], peak.values
         log.debug("Gained %.2f at %s", gain, scalars(values, MU, LAMBDA, NU, P))

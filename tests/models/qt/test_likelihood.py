@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from phyloq.models.coordinates import Coordinates
+from phyloq.models.qt import estimation
+from phyloq.models.qt.columns import Walk
 from phyloq.models.qt.component import JUMPS, LAMBDA, MU, NU, P, named
-from phyloq.models.qt.counts import Counts
 from phyloq.models.qt.gene import GeneChain
-from phyloq.models.qt.proposal import settle
+from phyloq.models.qt.proposal import Proposal
 from phyloq.models.qt.single import Filter, FirstOrder
 from tests.models.qt.twin import Twin, joint_model
 from tests.models.sequence.twin import random_alignment
@@ -129,17 +130,31 @@ def test_algorithm_2_matches_the_sum_over_all_counts(name):
     np.testing.assert_allclose(jumps.probability[:-1], 1 - laws[:, 0], atol=0.03)
 
 
-def test_annealing_corrects_a_proposal_too_poor_for_importance_sampling():
+@pytest.mark.filterwarnings("ignore:divide by zero")
+def test_annealing_corrects_a_proposal_too_poor_for_importance_sampling(monkeypatch):
     joint, values = model_on(BALANCED, 2, 12, "GTR+G2")
-    proposal = settle(joint, values)[0]
-    poor = type(proposal)(
-        joint, values, lambda width: np.outer(joint.series.times > 0, 2.2 * np.arange(width)), 8, 64
+    poor = Proposal(
+        joint, values, lambda width: np.outer(joint.series.times > 0, 2.5 * np.arange(width)), 8, 64
     )
-    estimated = Counts(poor, values).estimate(np.random.default_rng(0))[0]
-    assert "annealed" in estimated.method and estimated.reliable
+    monkeypatch.setattr(estimation, "settle", lambda *_: (poor, None))
+    monkeypatch.setattr(estimation, "more_draws", lambda count, *_: max(0, 40 - count))
+    estimated = joint.estimate(values)[0]
+    assert "annealing" in estimated.method and estimated.reliable and estimated.standard_error < 0.25
     assert estimated.log_likelihood == pytest.approx(
-        Twin(joint, values).bursts(4), abs=4 * estimated.standard_error
+        Twin(joint, values).bursts(4), abs=3 * estimated.standard_error
     )
+
+
+def test_a_burst_that_either_of_two_branches_could_have_is_counted_on_both(monkeypatch):
+    """The third sequence is almost empty, so only the sum on its sister and its parent is clear."""
+    sequences = ["A" * 120, "A" * 120, "A" + "-" * 119, "A" * 80 + "CGTC" * 10]
+    rates = {"algorithm": 2, "mu": 0.002, "lambda": 1, "nu": 0.2, "p": 0.33}
+    joint = joint_model(BALANCED, sequences, "aabb", rates)
+    monkeypatch.setattr(estimation, "more_draws", lambda count, *_: max(0, 100 - count))
+    (estimated, jumps), twin = joint.estimate(joint.values), Twin(joint, joint.values)
+    assert "bridge" in estimated.method and estimated.standard_error < 0.15
+    assert estimated.log_likelihood == pytest.approx(twin.bursts(2), abs=3 * estimated.standard_error)
+    np.testing.assert_allclose(jumps.probability[:-1], 1 - twin.count_laws(2)[:, 0], atol=0.15)
 
 
 @pytest.mark.parametrize("name", AWKWARD_TREES)
@@ -148,7 +163,7 @@ def test_one_walk_gives_the_likelihood_of_every_change_to_one_branch(name):
     joint, values = model_on(tree, 2, 21, "GTR+I+G4")
     chain, counts = GeneChain(joint.gene, values), np.arange(tree.num_nodes) % 2 * (tree.lengths > 0)
     spectra, speeds = chain.burst_spectra(0.2, 3), np.array([1.0, 2.5])
-    table = joint.gene.columns.table(chain, tree.lengths, spectra[counts], speeds, spectra)
+    table = Walk(chain, tree.lengths, chain.rates, spectra[counts]).table(speeds, spectra)
 
     def log_likelihood(branch, speed, count):
         here = np.arange(tree.num_nodes) == branch

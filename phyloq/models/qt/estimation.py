@@ -1,0 +1,202 @@
+"""Algorithm 2's likelihood, and draws of its counts, at given values.
+
+Importance sampling from the product over branches serves wherever its weights are even and it misses no
+nearby mode. Otherwise an exact chain draws from the posterior, and runs of annealing in both directions
+between the two give the likelihood by Bennett's (1976) ratio, which needs only that they overlap.
+"""
+
+import math
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from phyloq.core.arrays import Floats, Ints, Values
+from phyloq.models.qt.component import BranchJumps
+from phyloq.models.qt.counts import Counts, State
+from phyloq.models.qt.proposal import Proposal, Reference, settle
+from phyloq.models.qt.sampled import FEWEST_DRAWS, MOST_SECONDS, Average, Estimated, is_degenerate, more_draws
+
+if TYPE_CHECKING:
+    from phyloq.models.qt.bursts import Bursts
+
+MOST_CELLS = 2_000_000
+MOST_MISSED = 0.005
+"""The weight of misjudged neighbours, relative to a draw's own, that importance sampling may leave to luck."""
+WARM_UP = 4
+GOOD_GAP, WIDEST_GAP = 2.0, 6.0
+"""Between the median log weights of backward and forward runs."""
+FEWEST_RUNS, DRAWS_FOR_BRANCHES = 8, 40
+
+
+class Draws(NamedTuple):
+    counts: Ints
+    """[draw, branch]."""
+    log_weights: Floats
+    log_starts: Floats
+    """The weights that make the same counts draws at power 0; or -inf, if they are from the chain."""
+
+
+class Estimator:
+    def __init__(self, joint: "Bursts", values: Values, rng: np.random.Generator) -> None:
+        self._values, self._rng = values, rng
+        self._begin(*settle(joint, values))
+
+    def _begin(self, proposal: Proposal, reference: Reference) -> None:
+        self.proposal, self.reference, self.space = proposal, reference, Counts(proposal, self._values)
+        pilot = Average(proposal.log_mismatch(proposal.pruned.sample(self._rng, 50)[0]))
+        self._typical_mismatch = pilot.log_mean + math.log(50 / pilot.effective) if pilot.effective else -50.0
+
+    def starts(self, least: int) -> tuple[Ints, Floats]:
+        """Weighted draws at power 0. Most that split a series badly get no weight, by Russian roulette."""
+        batches: list[tuple[Ints, Floats]] = []
+        while (short := least - sum(np.isfinite(each).sum() for _, each in batches)) > 0 and len(
+            batches
+        ) < 30:
+            counts = self.proposal.pruned.sample(self._rng, short + len(batches) ** 2)[0]
+            self.space.seconds += 1e-7 * counts.size
+            log_weights = self.proposal.log_mismatch(counts)
+            survives = log_weights - self._typical_mismatch > -self._rng.exponential(size=len(counts))
+            batches.append(
+                (counts, np.where(survives, np.maximum(log_weights, self._typical_mismatch), -np.inf))
+            )
+        return np.concatenate([counts for counts, _ in batches]), np.concatenate(
+            [each for _, each in batches]
+        )
+
+    def _importance(self, least: int) -> tuple[Draws, Floats]:
+        """And the part of the survivors' log weights that is the gene's."""
+        counts, log_starts = self.starts(least)
+        survivors, log_weights = np.flatnonzero(log_starts > -np.inf), log_starts.copy()
+        rows = counts[survivors].astype(np.int16).view(f"V{2 * counts.shape[1]}").ravel()
+        _, first, which = np.unique(rows, return_index=True, return_inverse=True)
+        excesses = np.array([self.space.excess(self.space.state(counts[draw])) for draw in survivors[first]])[
+            which
+        ]
+        log_weights[survivors] += excesses
+        return Draws(counts, log_weights, log_starts), excesses
+
+    def _pilot(self, count: int) -> tuple[Draws, Floats, State | None]:
+        """Importance draws; and if they will not do, the state of a chain that has warmed up."""
+        draws, excesses = self._importance(2 * FEWEST_DRAWS)
+        if count > len(excesses) and np.ptp(np.quantile(excesses, [0.2, 0.8])) < 4:
+            draws, excesses = self._importance(count)
+        state = self.space.state(draws.counts[draws.log_weights.argmax()])
+        if self.space.discover(state) < MOST_MISSED and not is_degenerate(excesses):
+            return draws, excesses, None
+        return draws, excesses, self.warm_up(state.counts)
+
+    def warm_up(self, counts: Ints | None = None) -> State:
+        """Take a chain's first steps, and learn which exchanges it needs."""
+        if counts is None:
+            counts, log_weights = self.starts(1)
+            counts = counts[log_weights.argmax()]
+        state = self.space.state(counts)
+        for _ in range(WARM_UP):
+            state = self.space.step(state, self._rng)[0]
+            self.space.discover(state)
+        return state
+
+    def posterior_draws(self, count: int, seconds: float) -> Draws:
+        """That many importance draws, or a chain that takes that long."""
+        draws, _, state = self._pilot(count)
+        if state is None:
+            return draws
+        length, visited = int(np.clip(seconds / self.space.step_seconds, FEWEST_DRAWS, count)), []
+        for _ in range(length):
+            visited.append(state := self.space.step(state, self._rng)[0])
+        return Draws(np.array([each.counts for each in visited]), np.zeros(length), np.full(length, -np.inf))
+
+    def estimate(self) -> tuple[Estimated, BranchJumps]:
+        sums, average, total = np.zeros((2, len(self.space.lengths))), Average(), -np.inf
+        if self.proposal.log_sum == -np.inf:
+            return Estimated(-np.inf, 0.0, "exact", 0, 0.0), BranchJumps(*sums)
+        draws, excesses, state = self._pilot(int(np.clip(1 / self.space.joint.gene.seconds, 100, 1000)))
+        while state is None:
+            average.add(draws.log_weights)
+            # The sums over branches are kept relative to the total weight so far.
+            total, earlier = np.logaddexp.reduce(average.log_weights), total
+            shares = np.exp(draws.log_weights - total)
+            sums = sums * np.exp(earlier - total) + [shares @ draws.counts, shares @ (draws.counts > 0)]
+            # Even if all the draws are alike, rarer counts may have been missed.
+            error = max(average.standard_error, 0.5 / len(excesses) * bool(self.proposal.nu))
+            if not (wanted := more_draws(len(excesses), error, self.space.seconds)):
+                log_likelihood = self.proposal.log_sum + average.log_mean
+                estimated = Estimated(
+                    log_likelihood, error, "importance sampling", len(excesses), average.effective
+                )
+                return estimated, BranchJumps(*sums)
+            draws, more = self._importance(min(wanted, MOST_CELLS // len(sums[0]) + 1))
+            if is_degenerate(excesses := np.append(excesses, more)):
+                state = self.warm_up(draws.counts[draws.log_weights.argmax()])
+        old = self.space
+        self._begin(*settle(old.joint, self._values, state.counts))
+        self.space.exchanges, self.space.seconds = old.exchanges, old.seconds
+        return self.bridge(state)
+
+    def _anneal(self, state: State, powers: Floats) -> float:
+        """The mean of log(L / G) along a run that takes one step at each power."""
+        excesses = [self.space.excess(state)]
+        for power in powers:
+            if np.isfinite(excesses[-1]):
+                state = self.space.step(state, self._rng, power)[0]
+                excesses.append(self.space.excess(state))
+        return float(np.mean(excesses))
+
+    def bridge(self, state: State) -> tuple[Estimated, BranchJumps]:
+        """Anneal in as few steps as make the two directions overlap, from a state of the posterior."""
+        space, steps, wanted, jumps = self.space, 1, FEWEST_RUNS, []
+        runs, start = np.zeros((2, 0)), Average()
+        while wanted:
+            counts, log_starts = self.starts(4 * wanted)
+            start.add(log_starts)
+            powers, more = np.arange(1, steps) / steps, []
+            for draw in self._rng.choice(len(counts), wanted, p=Average(log_starts).shares):
+                for _ in range(2):
+                    state, branches = space.step(state, self._rng)
+                    jumps.append(branches)
+                more.append(
+                    (self._anneal(space.state(counts[draw]), powers), self._anneal(state, powers[::-1]))
+                )
+            runs = np.hstack([runs, np.transpose(more)])
+            gap = np.nan_to_num(np.median(runs[1]) - np.median(runs[0]), nan=1e3, posinf=1e3)
+            if gap > (1.5 * GOOD_GAP if steps == 1 else WIDEST_GAP) and space.seconds < MOST_SECONDS / 4:
+                most = max(2, MOST_SECONDS / (5 * FEWEST_RUNS * steps * space.step_seconds))
+                steps, wanted, runs = (
+                    math.ceil(steps * min(gap / GOOD_GAP, most, 50)),
+                    FEWEST_RUNS,
+                    runs[:, :0],
+                )
+                continue
+            log_ratio, error, effective = bennett(*runs)
+            error = math.hypot(error, start.standard_error)
+            wanted = min(
+                more_draws(runs.shape[1], error, space.seconds), MOST_CELLS // (4 * len(counts[0])) + 1
+            )
+        while len(jumps) < DRAWS_FOR_BRANCHES:
+            state, branches = space.step(state, self._rng)
+            jumps.append(branches)
+        log_likelihood = self.proposal.log_sum + start.log_mean + log_ratio
+        method = "bridge sampling" + f" with {steps} steps of annealing" * (steps > 1)
+        estimated = Estimated(log_likelihood, error, method, runs.size, effective, bool(gap <= WIDEST_GAP))
+        return estimated, BranchJumps(*np.mean(jumps, axis=0))
+
+
+def bennett(forward: Floats, backward: Floats) -> tuple[float, float, float]:
+    """From as many log weights in each direction: the log ratio of the two normalising constants, its
+    standard error, and the effective number of runs."""
+    both = np.append(forward, backward)
+    low, high = (
+        np.nan_to_num(both[np.isfinite(both)].min(initial=np.inf)),
+        both[np.isfinite(both)].max(initial=-np.inf),
+    )
+    for _ in range(60):
+        middle = (low + high) / 2
+        ahead, behind = (Average(-np.logaddexp(0, x)) for x in (middle - forward, backward - middle))
+        low, high = (middle, high) if ahead.log_mean > behind.log_mean else (low, middle)
+    # Few runs may by chance agree too well, so the error is at least what their overlap implies.
+    implied = math.sqrt(max(math.exp(min(-ahead.log_mean, 50)) - 2, 0) / len(forward))
+    return (
+        middle,
+        max(math.hypot(ahead.standard_error, behind.standard_error), implied),
+        ahead.effective + behind.effective,
+    )
