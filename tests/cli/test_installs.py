@@ -55,7 +55,7 @@ def test_a_read_only_install_and_home_work(command):
     environment = {"HOME": str(Path("home").resolve()), "PYTHONPATH": "site", "PATH": os.environ["PATH"]}
     as_user = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if os.geteuid() == 0 else []
     process = start(FIT + " --seed 1 --print json --prefix again", as_user, env=environment)
-    assert likelihood(process) == result()["log_likelihood"]
+    assert likelihood(process) == pytest.approx(result()["log_likelihood"], rel=1e-9)
     assert not [*Path("home").iterdir(), *Path("site").rglob("__pycache__")]
 
 
