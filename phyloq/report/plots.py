@@ -115,7 +115,7 @@ def heat_map(
 
 def ranked(labels: Sequence[str], scale: str, width: float = 3.2) -> Any:
     """Axes with a labelled row for each item, the first on top."""
-    labels = [short(label, 44) for label in labels]
+    labels = [short(label, 70) for label in labels]
     axes = canvas(width + _room(labels), 0.21 * len(labels) + 0.7)
     axes.set_yticks(range(len(labels)), labels)
     axes.set(ylim=(len(labels) - 0.4, -0.6), xlabel=scale)

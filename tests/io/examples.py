@@ -47,6 +47,7 @@ COMMANDS = {
     "continuous": "--traits traits.csv -t t.nex -m continuous.yaml --ancestral",
     "regimes": "--traits traits.csv -t t.nwk -m regimes.yaml",
     "clock": "a.fasta --traits traits.csv -t t.nwk -m clock.yaml",
+    "qt": "a.fasta --traits traits.csv -t t.nwk -m qt.yaml",
 }
 
 

@@ -70,6 +70,7 @@ def report(tmp_path, monkeypatch):
         ("a.fasta -m JC --method mcmc --chains 2 --draws 20", ["traces"], ["Topologies were sampled"]),
         (COMMANDS["regimes"], ["flow.mass"], ["Half-lives"]),
         (COMMANDS["clock"], ["root_to_tip"], ["molecular clock"]),
+        (COMMANDS["qt"], ["qt_branches"], ["Senderov"]),
         (
             "--traits traits.csv -t t.nwk -m gp.yaml --chains 2 --draws 20",
             ["curve.distance", "traces"],
