@@ -18,6 +18,7 @@ from phyloq.models.continuous.drifts import (
     SPIN,
     Diagonal,
     Drift,
+    Entries,
     NoDrift,
     Orthogonal,
     Sheared,
@@ -114,12 +115,12 @@ class Continuous(Component):
         return parameter.configured(self._setting(name, spread, centre))
 
     def drift_of_form(self, form: str, standardize: bool) -> Drift:
-        """With default priors, and no start. The form `sheared` is the general one in H-SSBP blocks."""
+        """With default priors, and no start. `sheared` and `entries` are general forms for the search."""
         scales = self.scales
         if form == "general":
             return General(scales, self.pairs)
-        if form == "sheared":
-            return Sheared(scales, scales.frame)
+        if form in ("sheared", "entries"):
+            return (Sheared if form == "sheared" else Entries)(scales, scales.frame)
         units = np.ones(self.size) if standardize else scales.spread / np.exp(np.log(scales.spread).mean())
         return _FORMS.get(form, NoDrift)(scales, np.diag(1 / units))
 
@@ -139,6 +140,7 @@ class Continuous(Component):
 
     def _use(self, drift: Drift) -> None:
         self.drift, self.parameters = drift, [*drift.parameters, *self._others]
+        self.has_own_start = any(not parameter.fixed for parameter in drift.parameters)
 
     def with_drift(self, drift: Drift) -> Self:
         other = copy.copy(self)
@@ -182,7 +184,7 @@ class Continuous(Component):
         return Evaluation(value - self._log_unit, gradients, for_lengths)
 
     def starts(self, model: "Model", maximise: Maximiser, rng: np.random.Generator) -> Iterator[Values]:
-        if any(not parameter.fixed for parameter in self.drift.parameters):
+        if self.has_own_start:
             from phyloq.models.continuous.search import search
 
             yield from search(self, model, maximise, rng)

@@ -17,8 +17,8 @@ from phyloq.models.continuous.scales import Diffusion, Scales
 from phyloq.models.parameters import Parameter
 from phyloq.models.transforms import Interval, Positive, Real, Transform
 
-DRIFT, PULL, TILT, SPIN, ANGLES, BASIS = (
-    f"continuous.{name}" for name in ("drift", "pull", "tilt", "spin", "angles", "basis")
+DRIFT, PULL, TILT, SPIN, ANGLES, BASIS, ENTRIES = (
+    f"continuous.{name}" for name in ("drift", "pull", "tilt", "spin", "angles", "basis", "entries")
 )
 _EIGHTH_TURN = np.array([[1.0, 1.0], [-1.0, 1.0]]) / np.sqrt(2)
 
@@ -137,6 +137,23 @@ class NoDrift(Drift):
 
     def nearest(self, drift: Floats) -> Values:
         return {}
+
+
+class Entries(Drift):
+    """Any matrix, stable or not. Unlike blocks, it lets any two real eigenvalues meet and turn complex."""
+
+    def __init__(self, scales: Scales, frame: Floats) -> None:
+        super().__init__(scales, frame)
+        self.parameters = [self._hidden(ENTRIES, Real(self.size**2), None, 0.05)]
+
+    def factors(self, values: Values) -> tuple[None, Floats]:
+        return None, self.frame @ values[ENTRIES].reshape(self.frame.shape) @ self._inverse
+
+    def pull_back(self, values: Values, basis: Floats, for_basis: Floats, for_drift: Floats) -> Values:
+        return {ENTRIES: (self.frame.T @ for_drift @ self._inverse.T).ravel()}
+
+    def nearest(self, drift: Floats) -> Values:
+        return {ENTRIES: (self._inverse @ drift @ self.frame).ravel()}
 
 
 class Diagonal(Drift):

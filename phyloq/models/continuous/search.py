@@ -7,8 +7,8 @@ frequency, then move between them.
 
 import copy
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -28,118 +28,140 @@ _FORMS = ("diagonal", "symmetric", "orthogonal", "general")
 _ROUGH = 1e-2
 """The tolerance while exploring. The best peaks are then climbed in full."""
 _OUT_OF_REACH = 20.0
-"""A submodel that one climb leaves this far behind is not searched further."""
-_SAMPLE_TIPS = 1000
+"""A submodel that one climb leaves this far behind is not searched."""
+_CLOSE = 5.0
+_SAMPLE_TIPS = 1000, 8000
 _MAX_STARTS = 150
+
+
+class _Form(NamedTuple):
+    name: str
+    standardize: bool = True
+    """Always, for the forms that do not depend on the traits' units."""
+
+    @property
+    def submodels(self) -> list["_Form"]:
+        return {
+            "general": [_Form("orthogonal"), _Form("orthogonal", False)],
+            "orthogonal": [_Form("symmetric", self.standardize)],
+            "symmetric": [_Form("diagonal")],
+        }.get(self.name, [])
 
 
 @dataclass(frozen=True, eq=False)
 class _Peak:
-    height: float
+    """Or a start, from which to climb to one."""
+
     drift: Floats
     """In the user's units."""
-    others: Values
+    others: Values = field(default_factory=dict)
+    height: float = -np.inf
 
 
 def search(
     component: "Continuous", model: Model, maximise: Maximiser, rng: np.random.Generator
 ) -> Iterator[Values]:
-    """The best start that a search finds, with the model's other parts left out and the lengths held."""
-    design, tree = component.design, model.fitted_tree(model.values)
+    """Any start of the user's, and the best that a search finds on this component with the lengths held."""
+    design, tree = component.design, model.fitted_tree(model.start({}))
     alone = component if np.array_equal(tree.lengths, component.tree.lengths) else component.rebind(tree)
     searcher = _Searcher(alone, maximise, int(rng.integers(2**63)))
-    form = design.drift_form if component.size > 1 else "diagonal"
-    standardize = design.standardize or form in ("general", "diagonal")
-    peak = searcher.best(form, standardize) if design.thorough else searcher.quick(form, standardize)
-    component.peaks = searcher.heights.get((form, standardize), [])
+    name = design.drift_form if component.size > 1 else "diagonal"
+    form = _Form(name, design.standardize or name in ("general", "diagonal"))
+    if design.setting("drift").value is not None:
+        yield {}
+    peak = searcher.best(form) if design.thorough else searcher.quick(form)
+    component.peaks = searcher.heights.get(form, [])
     yield peak.others | component.drift.nearest(peak.drift / component.scales.drift_unit)
 
 
 class _Searcher:
-    """Each form has a random stream of its own, so that it is searched alike as a model and as a submodel."""
+    """Each form has a random stream of its own, so that it is searched alike as a model and as a submodel.
+
+    A large tree is explored on a sample of its tips, and the best peaks are followed through larger ones.
+    """
 
     def __init__(self, component: "Continuous", maximise: Maximiser, seed: int) -> None:
-        self.full, self.maximise, self.seed = component, maximise, seed
-        self.sample = _sample_of(component, np.random.default_rng(seed))
-        self.heights: dict[tuple[str, bool], list[float]] = {}
-        self._quick: dict[tuple[str, bool], _Peak] = {}
-        self._best: dict[tuple[str, bool], _Peak] = {}
+        self.maximise, self.seed, rng = maximise, seed, np.random.default_rng(seed)
+        counts = [count for count in _SAMPLE_TIPS if 2 * count < component.tree.num_tips]
+        self.samples = [*(_sample_of(component, count, rng) for count in counts), component]
+        self.heights: dict[_Form, list[float]] = {}
+        self._quick: dict[_Form, _Peak] = {}
+        self._shortlists: dict[_Form, list[_Peak]] = {}
+        self._judge = min(len(counts), 1)
         self._identity = np.eye(component.size) / component.scales.height
 
-    def _climb(
-        self, form: str, standardize: bool, drift: Floats, others: Values, rough: bool = True
-    ) -> _Peak:
-        base = self.sample if rough else self.full
-        own = base.drift_of_form("sheared" if form == "general" else form, standardize)
-        own.start_at(drift / base.scales.drift_unit, given=False)
-        component = base.with_drift(own)
+    def _climb(self, form: _Form, start: _Peak, level: int = 0, rough: bool = True) -> _Peak:
+        sample = self.samples[level]
+        if form.name == "general" and level:  # Entries move faster than blocks, but ignore stability.
+            start = self._climb(_Form("entries"), start, level, rough)
+        own = sample.drift_of_form("sheared" if form.name == "general" else form.name, form.standardize)
+        own.start_at(start.drift / sample.scales.drift_unit, given=False)
+        component = sample.with_drift(own)
         if rough:
-            component.likelihood = copy.copy(base.likelihood)
+            component.likelihood = copy.copy(sample.likelihood)
             component.likelihood.least_damping = 1e-7
-        model = Model(FixedBranches(base.tree), [component])
+        model, others = Model(FixedBranches(sample.tree), [component]), start.others
         estimate = self.maximise(model, others, tolerance=_ROUGH) if rough else self.maximise(model, others)
         names = estimate.values.keys() - {parameter.name for parameter in own.parameters}
         others = {name: estimate.values[name] for name in names}
-        return _Peak(estimate.log_likelihood, component.drift_matrix(estimate.values), others)
+        return _Peak(component.drift_matrix(estimate.values), others, estimate.log_likelihood)
 
-    def _submodels(self, form: str, standardize: bool) -> list[tuple[str, bool]]:
-        if form == "general":  # The orthogonal form depends on the traits' units, and this one does not.
-            return [("orthogonal", True), ("orthogonal", False)]
-        return {"orthogonal": [("symmetric", standardize)], "symmetric": [("diagonal", True)]}.get(form, [])
-
-    def quick(self, form: str, standardize: bool) -> _Peak:
+    def quick(self, form: _Form) -> _Peak:
         """One rough climb from the next simpler form, with pull enough that none is stuck at 0."""
-        if (form, standardize) not in self._quick:
-            simpler = [self.quick(*submodel) for submodel in self._submodels(form, standardize)[:1]]
-            drift, others = (simpler[0].drift, simpler[0].others) if simpler else (-self._identity, {})
-            self._quick[form, standardize] = self._climb(
-                form, standardize, drift - 0.1 * self._identity, others
-            )
-        return self._quick[form, standardize]
+        if form not in self._quick:
+            start = self.quick(form.submodels[0]) if form.submodels else _Peak(-self._identity)
+            self._quick[form] = self._climb(form, replace(start, drift=start.drift - 0.1 * self._identity))
+        return self._quick[form]
 
-    def best(self, form: str, standardize: bool) -> _Peak:
-        """The highest peak found, which is never below that of a submodel."""
-        if (form, standardize) not in self._best:
-            peaks = self._explore(form, standardize)
-            self.heights[form, standardize] = [peak.height for peak in peaks]
-            near = [peak for peak in _distinct(peaks)[:3] if peak.height > peaks[0].height - 1]
-            climbed = [self._climb(form, standardize, peak.drift, peak.others, False) for peak in near]
-            for submodel in self._submodels(form, standardize):
-                if self.quick(*submodel).height > peaks[0].height - _OUT_OF_REACH:
-                    rival = self.best(*submodel)
-                    if rival.height > _highest(climbed).height:
-                        climbed += [rival, self._climb(form, standardize, rival.drift, rival.others, False)]
-            self._best[form, standardize] = _highest(climbed)
-        return self._best[form, standardize]
+    def _shortlist(self, form: _Form) -> list[_Peak]:
+        """The leading rough peaks, on the sample that judges between forms."""
+        if form not in self._shortlists:
+            peaks = self._explore(form)
+            if self._judge:
+                peaks = [self._climb(form, peak, self._judge) for peak in _leaders(peaks, 4, _CLOSE)]
+            else:
+                self.heights[form] = [peak.height for peak in peaks]
+            self._shortlists[form] = _leaders(peaks, 3, 1.0)
+        return self._shortlists[form]
 
-    def _explore(self, form: str, standardize: bool) -> list[_Peak]:
+    def best(self, form: _Form) -> _Peak:
+        """The highest peak found. Each submodel that comes close is searched as it would be on its own."""
+        last, bar = len(self.samples) - 1, self._shortlist(form)[0].height
+        peaks = [self._climb(form, peak, last, rough=False) for peak in self._shortlist(form)]
+        for submodel in form.submodels:
+            scout = self._climb(submodel, self.quick(submodel), self._judge) if last else self.quick(submodel)
+            if scout.height > bar - _OUT_OF_REACH and self._shortlist(submodel)[0].height > bar - _CLOSE:
+                rival = self.best(submodel)
+                if rival.height > _highest(peaks).height:
+                    peaks += [rival, self._climb(form, rival, last, rough=False)]
+        return _highest(peaks)
+
+    def _explore(self, form: _Form) -> list[_Peak]:
         """Rough peaks, highest first. It ends early if a third of the fresh starts agree on the best."""
-        rng, sample = np.random.default_rng([self.seed, _FORMS.index(form)]), self.sample
-        turns, unit = form in ("orthogonal", "general"), sample.scales.drift_unit
-        blocks = Sheared(sample.scales, sample.drift_of_form(form, standardize).frame)
+        rng, sample = np.random.default_rng([self.seed, _FORMS.index(form.name)]), self.samples[0]
+        turns, unit = form.name in ("orthogonal", "general"), sample.scales.drift_unit
+        blocks = Sheared(sample.scales, sample.drift_of_form(*form).frame)
         tips = sample.tree.lengths[: sample.tree.num_tips]
         fastest = np.clip(6 * sample.scales.height / max(np.median(tips), 1e-300), 20, 500)
         work = max(1, sample.tree.num_tips / 100 * (sample.size / 6) ** 3)
-        limit = max(16, _MAX_STARTS / work) * {"general": 1, "orthogonal": 0.6}.get(form, 0.15)
+        limit = max(16, _MAX_STARTS / work) * {"general": 1, "orthogonal": 0.6}.get(form.name, 0.15)
 
-        fresh = [self.quick(form, standardize)]
-        if form == "diagonal":  # Brownian motion, strong pull, and white noise.
-            pulls = np.array([0, 10, sample.scales.height / sample.scales.shortest])
-            fresh += [self._climb(form, standardize, -pull * self._identity, {}) for pull in pulls]
+        fresh = [self.quick(form)]
+        if form.name == "diagonal":  # Brownian motion, strong pull, and white noise.
+            pulls = 0, 10, sample.scales.height / sample.scales.shortest
+            fresh += [self._climb(form, _Peak(-pull * self._identity)) for pull in pulls]
         peaks, least = list(fresh), 12 if turns else 4
-        while len(peaks) < max(limit, least) and (sample.size > 1 or len(peaks) < least):
-            agreeing = sum(peak.height > _highest(peaks).height - SAME_PEAK for peak in fresh)
-            if len(fresh) >= least and 3 * agreeing >= len(fresh):
+        while len(peaks) < (max(limit, least) if sample.size > 1 else least):
+            top = _highest(peaks).height
+            if len(fresh) >= least and 3 * sum(peak.height > top - SAME_PEAK for peak in fresh) >= len(fresh):
                 break
             if turns and len(fresh) >= least and len(peaks) % 5:
-                parents = _distinct(peaks)
-                parent = parents[min(rng.geometric(0.3), len(parents)) - 1]
-                peaks.append(
-                    self._climb(form, standardize, _hop(blocks, parent.drift / unit, fastest, rng) * unit, {})
-                )
+                parent = _leaders(peaks, rng.geometric(0.3), np.inf)[-1]
+                peaks.append(self._climb(form, _Peak(unit * _hop(blocks, parent.drift / unit, fastest, rng))))
             else:
-                drift = _random_drift(blocks.frame, fastest if turns else 0.0, rng)
-                fresh.append(self._climb(form, standardize, drift * unit, {}))
+                fresh.append(
+                    self._climb(form, _Peak(unit * _random_drift(blocks.frame, fastest * turns, rng)))
+                )
                 peaks.append(fresh[-1])
         return sorted(peaks, key=lambda peak: -peak.height)
 
@@ -148,13 +170,14 @@ def _highest(peaks: list[_Peak]) -> _Peak:
     return max(peaks, key=lambda peak: peak.height)
 
 
-def _distinct(peaks: list[_Peak]) -> list[_Peak]:
-    """Highest first, without those that are as good as the same as a higher one."""
-    kept: list[_Peak] = []
-    for peak in sorted(peaks, key=lambda peak: -peak.height):
-        if not kept or peak.height < kept[-1].height - SAME_PEAK:
+def _leaders(peaks: list[_Peak], count: int, margin: float) -> list[_Peak]:
+    """The highest few that differ from each other, and lie within a margin of the best."""
+    best, *rest = sorted(peaks, key=lambda peak: -peak.height)
+    kept = [best]
+    for peak in rest:
+        if best.height - margin < peak.height < kept[-1].height - SAME_PEAK:
             kept.append(peak)
-    return kept
+    return kept[:count]
 
 
 def _random_drift(frame: Floats, fastest: float, rng: np.random.Generator) -> Floats:
@@ -174,14 +197,12 @@ def _hop(blocks: Sheared, drift: Floats, fastest: float, rng: np.random.Generato
     return blocks.matrix(values | {TILT: values[TILT] / 2, BASIS: (left @ right).ravel()})
 
 
-def _sample_of(component: "Continuous", rng: np.random.Generator) -> "Continuous":
-    """The component on few enough tips to explore quickly. Those with most values are preferred."""
+def _sample_of(component: "Continuous", count: int, rng: np.random.Generator) -> "Continuous":
+    """The component on some of its tips. Those with most values are preferred."""
     design, tree = component.design, component.tree
-    if tree.num_tips <= 2 * _SAMPLE_TIPS:
-        return component
     seen = ~np.isnan(design.values)
     weights = (seen / seen.sum(axis=0)).sum(axis=1) + 1e-12
-    tips = np.sort(rng.choice(tree.num_tips, _SAMPLE_TIPS, replace=False, p=weights / weights.sum()))
+    tips = np.sort(rng.choice(tree.num_tips, count, replace=False, p=weights / weights.sum()))
     errors = None if design.standard_errors is None else design.standard_errors[tips]
     regimes = design.regimes and design.regimes.of_tips(tips)
     design = replace(design, values=design.values[tips], standard_errors=errors, regimes=regimes)
