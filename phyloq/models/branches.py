@@ -92,7 +92,7 @@ class FreeBranches(FixedBranches):
 
     def values_of(self, lengths: Floats) -> Values:
         """The parameter value that gives these lengths, one for each node."""
-        return {LENGTHS: np.bincount(self._group, lengths[:-1])}
+        return self._sum_groups(lengths[:-1])
 
     def branches(self, values: Values) -> Branches:
         lengths = np.zeros(self.tree.num_nodes)
@@ -101,13 +101,16 @@ class FreeBranches(FixedBranches):
 
     def pull_back(self, values: Values, branches: Branches, gradient: Branches) -> Values:
         total = gradient.durations + gradient.substitutions
-        return {LENGTHS: np.bincount(self._group, total[:-1] * self._share)}
+        return self._sum_groups(total[:-1] * self._share)
+
+    def _sum_groups(self, by_branch: Floats) -> Values:
+        return {LENGTHS: np.asarray(np.bincount(self._group, by_branch), float)}
 
 
 def _group_branches(tree: Tree, unrooted: bool) -> np.ndarray:
     group = np.arange(tree.root)
     degree = np.diff(tree.child_start)
-    for node in np.flatnonzero(degree[:-1] == 1):
+    for node in np.flatnonzero(degree[:-1] == 1).tolist():
         group[node] = group[tree.children_of(node)[0]]
     if unrooted and degree[-1] == 2:
         first, second = group[tree.children_of(tree.root)]

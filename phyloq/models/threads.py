@@ -18,7 +18,7 @@ _local = threading.local()
 
 def scratch(key: Hashable, length: int, dtype: Any = np.float64) -> Any:
     """An array that everything on this thread shares under that key. It starts as zeros."""
-    arrays = _local.__dict__
+    arrays: dict[Any, Any] = _local.__dict__
     if key not in arrays or len(arrays[key]) < length:
         arrays[key] = aligned_zeros(length, dtype)
     return arrays[key][:length]

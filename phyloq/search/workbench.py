@@ -107,7 +107,7 @@ def _fitch_sets(data: ColumnData) -> Fitch:
     """One bit for each site at which the tips can have no state in common."""
     profiles, (num_tips, _) = data.alphabet.profiles > 0, data.codes.shape
     shared = np.array([allowed[data.codes].all(axis=0) for allowed in profiles.T]).any(axis=0)
-    sites = np.repeat(np.arange(len(shared)), np.where(shared, 0, data.counts).astype(int))
+    sites = np.repeat(np.arange(len(data.counts)), np.where(shared, 0, data.counts).astype(int))
     num_chunks, states, num_nodes = len(sites) // 512 + 1, profiles.shape[1], 2 * num_tips - 2
     codes = np.full((num_tips, 512 * num_chunks), data.alphabet.missing_code, np.uint8)
     codes[:, : len(sites)] = data.codes[:, sites]

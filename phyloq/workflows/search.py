@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from phyloq.core.arrays import Ints, Values
 from phyloq.core.editing import prune
 from phyloq.core.tree import Tree
 from phyloq.io.newick import format_newick
@@ -50,11 +51,16 @@ def prepare(run: Run, job: Job) -> None:
         add_support(run, job, *distinct_problem(job, plan, infers))
 
 
-def distinct_problem(job: Job, plan: SequencePlan, merge: bool = True) -> tuple[Problem, np.ndarray]:
+def distinct_problem(job: Job, plan: SequencePlan, merge: bool = True) -> tuple[Problem, Ints]:
     """The problem without its identical sequences, if `merge`; and each sequence's original."""
     problem = Problem(plan.sites, plan.partition_rates, job.inputs.names).reversible()
     original = problem.originals() if merge else np.arange(len(problem.names))
     return problem.with_tips(np.unique(original)), original
+
+
+def known_values(job: Job) -> Values:
+    """Estimates to start from. Those of a non-reversible model do not fit its stand-in."""
+    return {} if job.plans["sequence"].depends_on_root else job.start or {}
 
 
 def call_searcher(searcher: PerProcess[Searcher], function: Callable[..., Any], _: Run, task: Any) -> Any:
@@ -84,8 +90,8 @@ def _infer(run: Run, job: Job, plan: SequencePlan, strategy: Strategy, name: str
         with run.progress("Searching") as progress:
             try:
                 if state is None:
-                    start = job.tree and Topology.from_tree(prune(job.tree, problem.names))
-                    state = shared.get().begin(start, job.start or {}, seed, run.threads)
+                    start = Topology.from_tree(prune(job.tree, problem.names)) if job.tree else None
+                    state = shared.get().begin(start, known_values(job), seed, run.threads)
                 for following in shared.get().run(state, strategy, seed, attempts, run.threads):
                     state = following
                     progress.update(1, f"best log-likelihood {state.best.log_likelihood:.3f}")
@@ -100,7 +106,8 @@ def _infer(run: Run, job: Job, plan: SequencePlan, strategy: Strategy, name: str
     if name == "search":
         summary = {"generations": state.generation, "attempts": state.generation * strategy.width}
         job.findings.results["search"] = summary | {"distinct_sequences": len(problem.names)}
-        log.info("Search: %(attempts)d attempts in %(generations)d generations", summary)
+        if strategy.width:
+            log.info("Search: %(attempts)d attempts in %(generations)d generations", summary)
 
 
 def _pack(state: State) -> dict[str, Any]:

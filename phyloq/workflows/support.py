@@ -18,7 +18,7 @@ from phyloq.search.support import Replicate
 from phyloq.search.topology import Topology, tip_hashes
 from phyloq.workflows.job import Job
 from phyloq.workflows.run import Run
-from phyloq.workflows.search import call_searcher
+from phyloq.workflows.search import call_searcher, known_values
 from phyloq.workflows.workers import PerProcess
 
 SCOUTS, FAST_SCOUTS = 32, 2
@@ -28,7 +28,7 @@ REPLICATES_PER_CHECKPOINT = 16
 def add_support(run: Run, job: Job, problem: Problem, original: Ints) -> None:
     """Labels are SH-aLRT/fast bootstrap/standard bootstrap in percent, as far as they were asked for."""
     options, shared = run.options, PerProcess(partial(Searcher, problem))
-    best = problem.fit(Topology.from_tree(prune(job.tree, problem.names)), job.start or {}, run.threads)
+    best = problem.fit(Topology.from_tree(prune(job.tree, problem.names)), known_values(job), run.threads)
     topology, columns = best.topology, {}
 
     def tally(replicates: Iterable[Replicate], suffix: str) -> list[str]:

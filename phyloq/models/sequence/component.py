@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from phyloq.core.alignment import DNA, PROTEIN
-from phyloq.core.arrays import Floats, Values
+from phyloq.core.arrays import Floats, Ints, Values
 from phyloq.core.findings import Findings
 from phyloq.core.settings import Setting
 from phyloq.core.tree import Tree
@@ -86,7 +86,7 @@ class SequenceComponent(Component):
             yield {name: value for start in starts for name, value in start.items()}
 
     def summarise(self, values: Values, branches: Branches) -> dict[str, float]:
-        summary = {}
+        summary: dict[str, float] = {}
         for each in self.partitions:
             named = each.named(values)
             if each.sites.model.family in ("K80", "HKY"):
@@ -97,8 +97,8 @@ class SequenceComponent(Component):
                     {f"{name}[{k}]": x for k, x in value.items()} if type(value) is dict else {name: value}
                 )
         if len(self.sites) > 1:
-            for each, speed in zip(self.sites, self.speeds(values).tolist(), strict=True):
-                summary[f"{PARTITION_RATES}[{each.name}]"] = speed
+            for sites, speed in zip(self.sites, self.speeds(values).tolist(), strict=True):
+                summary[f"{PARTITION_RATES}[{sites.name}]"] = speed
         return summary
 
     def spec(self, values: Values) -> dict[str, Any]:
@@ -132,7 +132,7 @@ class SequenceComponent(Component):
         return ancestral_findings(self, outcome)
 
 
-def format_ranges(columns: np.ndarray) -> str:
+def format_ranges(columns: Ints) -> str:
     r"""Columns as NEXUS writes them, such as `1-999\3 1002`."""
     sites, ranges, first = (np.sort(columns) + 1).tolist(), [], 0
     while first < len(sites):

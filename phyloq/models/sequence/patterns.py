@@ -90,7 +90,7 @@ class Patterns:
     @cached_property
     def constant_share(self) -> float:
         sets, which = self.constant_sets
-        return float(sets.any(axis=1)[which] @ self.weights) / self.num_sites
+        return float(sets.max(axis=1)[which] @ self.weights) / self.num_sites
 
     @cached_property
     def num_changes(self) -> float:

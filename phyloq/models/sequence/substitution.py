@@ -86,7 +86,7 @@ class Substitution:
         q[self._cells] = exchange
         q -= np.diag(q.sum(axis=1))
         frequencies = stationary_distribution(q)
-        mean_rate = -frequencies @ q.diagonal()
+        mean_rate = float(-frequencies @ q.diagonal())
         return Matrix(q / mean_rate, frequencies, mean_rate)
 
     def pull_back(self, values: Values, matrix: Matrix, for_q: Floats, for_frequencies: Floats) -> Values:
