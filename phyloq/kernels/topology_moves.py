@@ -139,14 +139,15 @@ def _propose(
 
     The NEW lengths are drawn, and a move that lags far behind `to_beat` may give up with -inf. The OLD
     lengths are taken as they were. Branches 1 and `partner` trade lengths; or if that is 0, each regraft
-    halves one branch and joins two.
+    divides one branch and joins two.
     """
     source, lengths, whole = NEW - version, moves.lengths, 0.0
     for k in range(size):
         lengths[TRIAL + k] = lengths[source + (partner if k == 1 else 1 if k == partner else k)]
     for k in range(0, 0 if partner else size, 4):
-        half = 0.5 * (lengths[source + _joined(k)] + moves.resolution)
-        lengths[TRIAL + k] = lengths[TRIAL + k + 1] = half
+        divided = lengths[source + _joined(k)] + moves.resolution
+        lengths[TRIAL + k] = min(0.5 * divided, lengths[source + k] + moves.resolution)
+        lengths[TRIAL + k + 1] = divided - lengths[TRIAL + k]
         lengths[TRIAL + _joined(k)] = lengths[source + k] + lengths[source + k + 1]
     for k in range(size):
         moves.state[TOTAL] += lengths[TRIAL + k] - lengths[source + k]
