@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -72,13 +71,15 @@ class Start(NamedTuple):
 class Sampler:
     """Samples the prior times the likelihood to a power.
 
-    For a stepping `stone`, the likelihood is the marginal one, without latent arrays, and is always recorded.
+    A stepping stone gives `held`, the latent arrays, if any. It runs no updates, and records only densities.
     """
 
-    def __init__(self, model: Model, power: float = 1.0, stone: bool = False) -> None:
-        self.model, self.posterior = model, Posterior(model, power)
-        self.stone = stone
-        self._base = model.values
+    def __init__(self, model: Model, power: float = 1.0, held: Values | None = None) -> None:
+        self.model = Model(model.provider.tempered(power), model.components)
+        self.posterior, self.stone = Posterior(self.model, power), held is not None
+        self._base = self.model.values | (held or {})
+        updating = [each for each in model.components if type(each).update is not Component.update]
+        self._updating = updating if power == 1 and not self.stone else []
 
     def start(self, values: Values | None, rng: np.random.Generator, num_chains: int) -> Start:
         """Chains scattered round a mode, with a metric from the curvature there."""
@@ -97,10 +98,7 @@ class Sampler:
 
     def adopt(self, draws: list[Values], rng: np.random.Generator) -> Start:
         """Chains that go on from draws of a similar distribution."""
-        chains = [
-            self._new_chain(self.posterior.vector(draw), {}, own)
-            for draw, own in zip(draws, rng.spawn(len(draws)), strict=True)
-        ]
+        chains = [self._new_chain(self.posterior.vector(draw), {}, rng.spawn(1)[0]) for draw in draws]
         return Start(chains, *self._curvature(self._resume(chains[0]).x, rng))
 
     def refit(self, points: Floats, previous: Metric) -> Metric:
@@ -137,7 +135,7 @@ class Sampler:
 
     def names(self, chain: Chain) -> list[str]:
         """The columns of a draw's numbers."""
-        self._resume(chain)
+        self._condition(chain.latent)
         return [*DENSITIES, *self.posterior.model.summarise(self.posterior.values(chain.x))]
 
     @staticmethod
@@ -172,7 +170,7 @@ class Sampler:
         if self.posterior.size:
             point = self._transition(chain, point, metric, visited)
             chain.x = point.x
-        return self._resume(chain) if self._has_updates and self._update(chain) else point
+        return self._resume(chain) if self._updating and self._update(chain) else point
 
     def _transition(self, chain: Chain, point: Point, metric: Metric, visited: list | None) -> Point:
         posterior = self.posterior
@@ -185,16 +183,11 @@ class Sampler:
             _tune_step_size(chain, report.acceptance)
         return point
 
-    @cached_property
-    def _has_updates(self) -> bool:
-        overridden = (type(component).update is not Component.update for component in self.model.components)
-        return self.posterior.power == 1 and not self.stone and any(overridden)
-
     def _update(self, chain: Chain) -> bool:
         """Run the components' own steps, and say whether they changed anything."""
-        model, values, changed = self.posterior.model, self.posterior.values(chain.x), {}
-        branches = model.provider.branches(values)
-        for component in model.components:
+        values, changed = self.posterior.values(chain.x), dict[str, Floats]()
+        branches = self.model.provider.branches(values)
+        for component in self._updating:
             changed |= component.update(values | changed, component.lengths(branches), chain.rng)
         chain.x = chain.x.copy()
         for parameter, transform, place in self.posterior.coordinates.blocks:

@@ -25,7 +25,7 @@ ACROSS, SPLITS = "tree.across", "tree.splits"
 _HEAT = "tree.heat"
 _FIRST_HEAT, _COOLING = 0.6, 0.025
 """A new chain's likelihood has the power 1 - heat, and the heat falls by this much in each iteration."""
-_CHANCES, _STONE_CHANCES = np.array([[0.15, 0.1, 0.3, 1.0], [1.0, 0.2, 0.5, 0.5]])
+_CHANCES, _STONE_CHANCES = np.array([[0.15, 0.25, 0.3, 1.0], [1.0, 0.2, 0.5, 0.5]])
 """Of a length, NNI, SPR and TBR at each step. A stone needs its log-likelihood to mix, and so its lengths."""
 _ITERATIONS_FOR_EACH_NUTS = 8
 """Where there are only lengths for it to move."""
@@ -34,9 +34,9 @@ _ITERATIONS_FOR_EACH_NUTS = 8
 class TopologySampler(Sampler):
     """For one reversible sequence component with free branch lengths, on four tips or more."""
 
-    def __init__(self, model: Model, power: float = 1.0, stone: bool = False) -> None:
+    def __init__(self, model: Model, power: float = 1.0, held: Values | None = None) -> None:
         self._names = model.tree.names
-        super().__init__(model.rebind(Topology.from_tree(model.tree).to_tree(self._names)), power, stone)
+        super().__init__(model.rebind(Topology.from_tree(model.tree).to_tree(self._names)), power, held)
         lengths, self._transform, self._lengths = self.posterior.coordinates.blocks[-1]
         self._mover = Mover(self._sequence, lengths.prior or DEFAULT_PRIOR)
         self._corrected = any(sites.model.variable_only for sites in self._sequence.sites)
@@ -86,7 +86,7 @@ class TopologySampler(Sampler):
         return self.topology(draw[ACROSS], self.values(draw)[LENGTHS]).to_tree(self._names)
 
     @staticmethod
-    def topology(across: Ints, lengths: Floats) -> Topology:
+    def topology(across: np.ndarray, lengths: Floats) -> Topology:
         topology = Topology(across.astype(np.int64), np.zeros(len(across)))
         topology.lengths[topology.order] = topology.lengths[across[topology.order]] = lengths
         return topology

@@ -42,7 +42,7 @@ def drive(
 
     `save` is called at intervals, and before a signal ends the run. `report` is called every few seconds.
     """
-    due = time.monotonic() + SECONDS_BETWEEN_CHECKPOINTS
+    due, has_moved = time.monotonic() + SECONDS_BETWEEN_CHECKPOINTS, False
     with run.deferred_stop(), np.errstate(all="ignore"):
         while not run.stopping:
             legs = ensemble.legs(goal)
@@ -50,13 +50,14 @@ def drive(
                 if ensemble.meet(samplers(run), goal):
                     return True
                 continue
-            if time.monotonic() > deadline and ensemble.num_draws:
+            if time.monotonic() > deadline and has_moved and ensemble.num_draws:
                 return False
             seconds = min(_SECONDS_FOR_EACH_LEG, (deadline - time.monotonic()) / len(legs))
             for index, travelled in zip(
                 legs, run.map(partial(_travel, samplers, seconds), legs.values()), strict=True
             ):
                 ensemble.absorb(index, travelled)
+            has_moved = True
             report()
             if (started := time.monotonic()) > due and not run.stopping:
                 save()

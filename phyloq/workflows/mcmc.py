@@ -1,7 +1,6 @@
 """A fit by MCMC: run the chains, write their traces, and summarise the posterior."""
 
 import math
-import time
 from functools import partial
 from typing import Any
 
@@ -24,8 +23,8 @@ MAX_THINNED_DRAWS = 1000
 
 
 def sample(run: Run, job: Job) -> Fit:
-    settings, deadline = job.spec.mcmc, time.monotonic() + job.spec.mcmc.max_seconds
-    samplers = for_each_process(partial(build_sampler, job, 0.0 if settings.prior_only else 1.0, False))
+    settings, deadline = job.spec.mcmc, run.started + job.spec.mcmc.max_seconds
+    samplers = for_each_process(partial(build_sampler, job, 0.0 if settings.prior_only else 1.0, None))
     sampler, target_ess = samplers(run), settings.target_ess or TARGET_ESS
     goal = Goal(settings.target_ess if settings.draws else target_ess, settings.draws)
     if stored := run.load("chains"):
@@ -56,12 +55,12 @@ def sample(run: Run, job: Job) -> Fit:
     return fit
 
 
-def build_sampler(job: Job, power: float, stone: bool, threads: int) -> Sampler:
+def build_sampler(job: Job, power: float, held: Values | None, threads: int) -> Sampler:
     if _samples_topologies(job):
         from phyloq.search.sampler import TopologySampler
 
-        return TopologySampler(job.build(threads), power, stone)
-    return Sampler(job.build(threads), power, stone)
+        return TopologySampler(job.build(threads), power, held)
+    return Sampler(job.build(threads), power, held)
 
 
 def _samples_topologies(job: Job) -> bool:
@@ -84,7 +83,7 @@ def _write_traces(run: Run, job: Job, sampler: Sampler, ensemble: Ensemble, name
 def _summarise(
     job: Job, sampler: Sampler, ensemble: Ensemble, names: list[str], diagnostics: Diagnostics
 ) -> Fit:
-    model, draws, findings = sampler.model, _thinned(sampler, ensemble), Findings()
+    model, draws, findings = sampler.model, thinned_draws(sampler, ensemble), Findings()
     if _samples_topologies(job):
         from phyloq.workflows.topologies import summarise_topologies
 
@@ -134,7 +133,7 @@ def _central_values(sampler: Sampler, ensemble: Ensemble) -> Values:
     return values
 
 
-def _thinned(sampler: Sampler, ensemble: Ensemble) -> list[Values]:
+def thinned_draws(sampler: Sampler, ensemble: Ensemble) -> list[Values]:
     num_chains = len(ensemble.chains)
     step = math.ceil(ensemble.num_draws * num_chains / MAX_THINNED_DRAWS)
     indices = range(0, ensemble.num_draws, step)

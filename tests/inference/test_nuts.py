@@ -10,8 +10,8 @@ from phyloq.inference.nuts import Point, transition
 from phyloq.inference.sampler import NUMBERS, Sampler
 from phyloq.io.checkpoint import load_checkpoint, save_checkpoint
 from phyloq.models.parameters import Parameter
-from phyloq.models.transforms import Positive, Real
-from tests.toy_models import Toy, posterior_draws, run_chains
+from phyloq.models.transforms import Real
+from tests.toy_models import Thinned, Toy, posterior_draws, run_chains
 
 STANDARD = Prior("normal", {"mean": 0, "sd": 1})
 
@@ -83,26 +83,6 @@ def test_a_wrong_gradient_steers_without_bias():
     assert ensemble.chains[0].step_size > 0.3
     assert_mean(draws[:, :, 0], 0)
     assert_mean(draws[:, :, 1] ** 2, 1)
-
-
-class Thinned(Toy):
-    """Three events were seen of count ~ Poisson(rate), each with probability 1/2."""
-
-    def __init__(self):
-        rate = Parameter("rate", Positive(), np.ones(1), Prior("gamma", {"shape": 2, "rate": 1}))
-        super().__init__([rate], self.complete)
-
-    @staticmethod
-    def complete(values):
-        rate, count = values["rate"], values.get("count")
-        if count is None:
-            return float(3 * np.log(rate[0] / 2) - rate[0] / 2 - np.log(6)), {"rate": 3 / rate - 0.5}
-        return float(count[0] * np.log(rate[0]) - rate[0]), {"rate": count / rate - 1}
-
-    def update(self, values, lengths, rng):
-        return {"count": 3 + rng.poisson(values["rate"] / 2)}
-
-    initial_latent = update
 
 
 def test_gibbs_steps_alternate_with_nuts():

@@ -17,9 +17,13 @@ from phyloq.inference.ensemble import Goal
 from phyloq.inference.sampler import NUMBERS, Sampler
 from phyloq.io.traces import trace_lines
 from phyloq.io.trees import read_tree, read_trees
+from phyloq.spec.model_spec import read_spec
+from phyloq.workflows import marginal, mcmc
+from phyloq.workflows.job import Job
+from phyloq.workflows.run import Run
 from tests.inference.test_intervals import simulated_alignment
 from tests.models.sequence.twin import random_alignment, sequence_model
-from tests.toy_models import run_chains
+from tests.toy_models import Thinned, run_chains
 from tests.trees import random_tree
 
 TREE = "(('São Paulo':0.1,b_1:0.2):0.05,((c:0.1,'d''e':0.15):0.1,(007:0.1,f:0.1):0.01):0.05);"
@@ -157,6 +161,19 @@ def test_stepping_stones_match_quadrature(tmp_path):
     estimate = result["marginal_likelihood"]
     assert estimate["standard_error"] < 0.2
     assert estimate["log_value"] == pytest.approx(expected, abs=4 * estimate["standard_error"])
+
+
+def test_stepping_stones_integrate_over_latent_arrays(monkeypatch):
+    """The count's factorials are left out of the complete likelihood, and must cancel."""
+    model = Thinned().model
+    job = Job(read_spec({"sequence": {"model": "JC"}}), None, {}, "mcmc", True, False, model.tree)
+    monkeypatch.setattr(Job, "build", lambda *_: model)
+    marginal.add_marginal_likelihood(Run(), job, fit := mcmc.sample(Run(), job))
+    estimate = fit.findings.results["marginal_likelihood"]
+    assert estimate["log_value"] == pytest.approx(
+        stats.nbinom(2, 2 / 3).logpmf(3), abs=4 * estimate["standard_error"]
+    )
+    assert estimate["standard_error"] < 0.15
 
 
 @pytest.mark.validate
