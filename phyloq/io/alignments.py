@@ -12,10 +12,10 @@ from phyloq.io.names import pair_names, show
 from phyloq.io.sequences import Sequences
 from phyloq.io.text import PathLike, decode, label, read_bytes
 
-__all__ = ["concatenate", "fasta_pieces", "read_alignment", "read_sequences"]
+__all__ = ["concatenate", "fasta_pieces", "read_alignment"]
 
 
-def read_sequences(path: PathLike) -> Sequences:
+def _read_sequences(path: PathLike) -> Sequences:
     data, source = read_bytes(path), label(path)
     if fasta := re.match(rb"(?:\s++|[;#](?!(?i:nexus))[^\r\n]*+)*+>", data):
         return parse_fasta(data, fasta.end() - 1, source)
@@ -38,7 +38,7 @@ def read_sequences(path: PathLike) -> Sequences:
 
 def read_alignment(path: PathLike, alphabet: Alphabet | None = None) -> Alignment:
     """Read and code an alignment, guessing the alphabet unless one is given."""
-    return read_sequences(path).encode(alphabet, in_place=True)
+    return _read_sequences(path).encode(alphabet)
 
 
 def concatenate(alignments: Mapping[str, Alignment]) -> tuple[Alignment, list[Partition]]:

@@ -32,14 +32,14 @@ class Sequences:
             fault = "only one sequence" if len(self.names) == 1 else "no sequence data"
             raise InputError(f"{self.source} holds {fault}. Give an alignment of two or more sequences.")
 
-    def encode(self, alphabet: Alphabet | None = None, in_place: bool = False) -> Alignment:
-        """Code the characters. `in_place` saves a copy, and leaves this object useless."""
+    def encode(self, alphabet: Alphabet | None = None) -> Alignment:
+        """Code the characters in place, which saves a copy and uses this object up."""
         guessed = alphabet is None
         if alphabet is None or alphabet == self.declared:
             alphabet = self.declared or self.guess_alphabet()
         self._refuse_match_coding(alphabet)
         table = alphabet.code_of.tobytes()
-        codes = self.characters if in_place else np.empty(self.characters.shape, np.uint8)
+        codes = self.characters
         for start, block in self._blocks():
             coded = block.translate(table)
             if (bad := coded.find(INVALID)) >= 0:
