@@ -19,7 +19,7 @@ from phyloq.models.qt.phenotype import Phenotype, TraitChain, certain
 from phyloq.models.qt.proposal import Proposal
 from phyloq.models.qt.sampled import FEWEST_DRAWS, Average, Estimated, Expansion, Sampled, in_tilt_units
 from phyloq.models.qt.series import Series
-from phyloq.models.qt.surface import Surface
+from phyloq.models.qt.surface import Smooth, Surface
 from phyloq.models.transforms import Positive
 
 SURFACE_STEPS = 6
@@ -87,7 +87,7 @@ class Bursts(Sampled):
         return Expansion(values, smooth, parameters, tilt, errors)
 
     def _tilt(
-        self, values: Values, estimator: Estimator, smooth: "Smooth", seconds: float
+        self, values: Values, estimator: Estimator, smooth: Smooth, seconds: float
     ) -> tuple[Values, Values]:
         """By Fisher's identity, the gradient is the posterior mean of that given the counts.
 
@@ -190,52 +190,3 @@ class Bursts(Sampled):
             if prior + other.log_sum - density > -rng.exponential():
                 changes, proposal, density = trial, other, prior + other.log_sum
         return changes, proposal
-
-
-class Smooth:
-    """The surface's likelihood, plus what it leaves out: the gene's own parameters, and how far a common
-    factor on all lengths is made up for by moving sites between rate classes.
-
-    Both come from the exact likelihood for one draw of the counts, at the lengths' expected factor.
-    """
-
-    def __init__(self, joint: Bursts, centre: Values, surface: Surface, counts: Ints) -> None:
-        self.joint, self.surface, self._totals = joint, surface, joint.series.totals(counts)
-        self._mu, self._p = scalars(centre, MU, P)
-        self._time = float(joint.series.visible @ joint.series.times)
-        self._length = self._mu * self._time + surface.length(self._p)[0] * surface.evaluate(joint, centre)[2]
-        self._slope = self._scaled(centre, 0.0)[2]
-        nodes, width, step = np.arange(len(counts)), self._totals.max() + 1, 0.05
-        gains = [surface.gains(*self._rates(x), width)[nodes, self._totals].sum() for x in (-step, 0, step)]
-        self._curvature = (gains[0] - 2 * gains[1] + gains[2]) / step**2
-        self._follows = len(surface.clocks) > 1 and joint.gene.num_classes > 1 and self._length > 0
-
-    def _rates(self, log_factor: float) -> tuple[float, float]:
-        return self._mu * math.exp(log_factor), 1 - (1 - self._p) ** math.exp(log_factor)
-
-    def _scaled(self, values: Values, log_factor: float) -> tuple[float, Values, float]:
-        mu, p = self._rates(log_factor)
-        value, gradients = self.joint.gene_given(values | named({MU: mu, P: p}), self._totals)
-        slope = gradients.pop(MU)[0] * mu - gradients.pop(P)[0] * (1 - p) * math.log(max(1 - p, 1e-300))
-        return value, gradients, float(slope)
-
-    def __call__(self, values: Values) -> tuple[float, Values]:
-        value, gradients, num_bursts = self.surface.evaluate(self.joint, values)
-        if not self._follows:
-            gene, for_gene, _ = self._scaled(values, 0.0)
-            return value + gene, gradients | for_gene
-        (mu, p), lean = scalars(values, MU, P), 1e-5
-        burst, burst_slope = self.surface.length(p)
-        length = mu * self._time + burst * num_bursts
-        # The correction holds for small factors only, so it levels off.
-        bent = math.tanh(math.log(length / self._length) / 0.3)
-        log_factor = 0.3 * bent
-        gene, for_gene, slope = self._scaled(values, log_factor)
-        value += gene - log_factor * (self._slope + self._curvature * log_factor / 2)
-        for_length = (slope - self._slope - self._curvature * log_factor) * (1 - bent**2) / length
-        leaning = self.surface.evaluate(self.joint, values, lean)[1]
-        for name, gradient in leaning.items():
-            gradients[name] = gradients[name] + (gradient - gradients[name]) * (for_length * burst / lean)
-        gradients[MU] += for_length * self._time
-        gradients[P] += for_length * burst_slope * num_bursts
-        return value, gradients | for_gene

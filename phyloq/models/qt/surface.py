@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from phyloq.core.arrays import Floats, Values
+from phyloq.core.arrays import Floats, Ints, Values
 from phyloq.models.qt.columns import Walk
 from phyloq.models.qt.component import MU, NU, P, named, scalars
 from phyloq.models.qt.proposal import Proposal, Reference
@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 WIDEST = 256
 SPACING, STENCIL = 0.4, 6
 """The grid in log mu and in the log length of bursts, and how many of its points are interpolated."""
+LARGEST_LOG_FACTOR = 0.3
+"""The correction for a common factor on the lengths holds for small ones only, so it levels off here."""
+LEAN = 1e-5
+"""The step of the difference that gives the gradient of the expected number of bursts."""
 _LAGRANGE = np.linalg.inv(np.vander(np.arange(STENCIL), increasing=True))
 _LAGRANGE_SLOPES = _LAGRANGE[1:] * np.arange(1, STENCIL)[:, None]
 
@@ -114,3 +118,47 @@ class Surface:
             gradients,
             float(joint.series.visible @ posterior @ np.arange(proposal.width)),
         )
+
+
+class Smooth:
+    """The surface's likelihood, plus what it leaves out: the gene's own parameters, and how far a common
+    factor on all lengths is made up for by moving sites between rate classes.
+
+    Both come from the exact likelihood less the surface's, for one draw of the counts, at the factor by
+    which the expected length of the tree has changed.
+    """
+
+    def __init__(self, joint: "Bursts", centre: Values, surface: Surface, counts: Ints) -> None:
+        self.joint, self.surface, self._totals = joint, surface, joint.series.totals(counts)
+        self._mu, self._p = scalars(centre, MU, P)
+        self._time = float(joint.series.visible @ joint.series.times)
+        self._length = self._mu * self._time + surface.length(self._p)[0] * surface.evaluate(joint, centre)[2]
+        self._follows = len(surface.clocks) > 1 and joint.gene.num_classes > 1 and self._length > 0
+        self._slope = self._left_out(centre, 0.0)[2]
+
+    def _left_out(self, values: Values, log_factor: float) -> tuple[float, Values, float]:
+        """And its gradients for the gene's own parameters, and for `log_factor`."""
+        mu, p = self._mu * math.exp(log_factor), 1 - (1 - self._p) ** math.exp(log_factor)
+        scaled, width = values | named({MU: mu, P: p}), self._totals.max() + 1
+        value, gradients = self.joint.gene_given(scaled, self._totals)
+        cells, slopes = (np.arange(len(self._totals)), self._totals), self.surface.slopes(scaled, width)
+        by_mu, by_p = (gradients.pop(name)[0] - slopes[name][cells].sum() for name in (MU, P))
+        slope = by_mu * mu - by_p * (1 - p) * math.log(max(1 - p, 1e-300))
+        return value - self.surface.gains(mu, p, width)[cells].sum(), gradients, float(slope)
+
+    def __call__(self, values: Values) -> tuple[float, Values]:
+        value, gradients, num_bursts = self.surface.evaluate(self.joint, values)
+        if not self._follows:
+            gene, for_gene, _ = self._left_out(values, 0.0)
+            return value + gene, gradients | for_gene
+        (mu, p), leaning = scalars(values, MU, P), self.surface.evaluate(self.joint, values, LEAN)[1]
+        burst, burst_slope = self.surface.length(p)
+        length = mu * self._time + burst * num_bursts
+        bent = math.tanh(math.log(length / self._length) / LARGEST_LOG_FACTOR)
+        gene, for_gene, slope = self._left_out(values, LARGEST_LOG_FACTOR * bent)
+        for_length = (slope - self._slope) * (1 - bent**2) / length
+        for name, gradient in leaning.items():
+            gradients[name] = gradients[name] + (gradient - gradients[name]) * (for_length * burst / LEAN)
+        gradients[MU] += for_length * self._time
+        gradients[P] += for_length * burst_slope * num_bursts
+        return value + gene - self._slope * LARGEST_LOG_FACTOR * bent, gradients | for_gene

@@ -15,11 +15,11 @@ from phyloq.models.discrete.component import RATE
 from phyloq.models.model import Model
 from phyloq.models.parts import Estimate
 from phyloq.models.posterior import Posterior
-from phyloq.models.qt.bursts import Bursts, Smooth
+from phyloq.models.qt.bursts import Bursts
 from phyloq.models.qt.component import LAMBDA, MU, NU, Joint, P, named, scalars
 from phyloq.models.qt.gene import GeneChain
 from phyloq.models.qt.sampled import Sampled, distance
-from phyloq.models.qt.surface import Surface
+from phyloq.models.qt.surface import Smooth, Surface
 from phyloq.workflows.logs import log
 
 MOST_ROUNDS, MOST_ROUGH_ROUNDS = 25, 5
@@ -38,13 +38,22 @@ def fit_clock(joint: Joint) -> Values:
         value, gradient = chain.evaluate(values[MU] * joint.times, chain.rates)
         return value, chain.pull_back(gradient) | named({MU: gradient.lengths @ joint.times})
 
-    peak = maximise_function(evaluate, [mu, *joint.gene.sequence.parameters], joint.values | {MU: mu.value})
+    parameters = [mu, *joint.gene.sequence.parameters]
+    peak = maximise_function(evaluate, parameters, joint.values | {MU: mu.value})
     if peak.log_likelihood == -np.inf:
         raise InputError(
             "The gene is impossible on this tree, most likely because branches of length 0 join tips whose "
             "sequences differ. Give those branches a small length."
         )
-    return {name: peak.values[name] for name in (MU, *(each.name for each in joint.gene.sequence.parameters))}
+    # On a large tree each site is sure of its class, and mu has a peak for each way of sharing them out.
+    chain, clocks = (
+        GeneChain(joint.gene, peak.values),
+        peak.values[MU][0] * np.exp(np.linspace(-1.1, 1.1, 12)),
+    )
+    heights = [chain.log_likelihood(clock * joint.times, chain.rates) for clock in clocks]
+    if max(heights) > peak.log_likelihood:
+        peak = maximise_function(evaluate, parameters, peak.values | named({MU: clocks[np.argmax(heights)]}))
+    return {parameter.name: peak.values[parameter.name] for parameter in parameters}
 
 
 def fit_phenotype(joint: Joint, rng: np.random.Generator) -> Values:

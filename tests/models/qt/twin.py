@@ -9,9 +9,12 @@ from scipy.special import logsumexp
 from scipy.stats import poisson
 
 from phyloq.core.alignment import DNA, Alignment
+from phyloq.core.options import SimulateOptions
 from phyloq.io.tables import Traits
 from phyloq.spec.model_spec import read_spec
 from phyloq.spec.section import Inputs
+
+TWO_STATES = {"states": ["a", "b"]}
 
 
 def joint_model(tree, sequences, states, qt, sequence="JC", discrete=None, alphabet=DNA, seed=0):
@@ -114,3 +117,21 @@ class Twin:
         return np.array(
             [np.moveaxis(table, axis, 0).reshape(most + 1, -1).sum(axis=1) for axis in range(table.ndim)]
         )
+
+
+def draw(tree, num_sites, values, qt, sequence, rng, discrete=TWO_STATES):
+    """Codes for the gene, each tip's state, and each node's annotations."""
+    spec = read_spec({"sequence": {"model": sequence}, "discrete": discrete, "qt": qt})
+    joint = spec.plan(Inputs(tree.names, [tree], simulation=SimulateOptions(sites=num_sites)))["qt"].build(
+        tree
+    )
+    simulated = joint.simulate(joint.values | values, tree.lengths, rng, True)
+    sequences, alphabet = dict(simulated.sequences), joint.gene.sites.model.alphabet
+    codes = np.array([alphabet.code_of[list(sequences[name])] for name in tree.names])
+    return codes, simulated.traits["trait"], simulated.annotations
+
+
+def simulated_model(tree, num_sites, values, qt, sequence, rng):
+    """A model of data drawn from itself, and the true s-jumps."""
+    codes, states, annotations = draw(tree, num_sites, values, qt, sequence, rng)
+    return joint_model(tree, codes, states, qt, sequence, TWO_STATES), np.array(annotations["qt.jumps"][:-1])
