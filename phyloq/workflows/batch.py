@@ -16,6 +16,7 @@ from phyloq.core.version import __version__
 from phyloq.io.tables import table_lines
 from phyloq.io.text import write_pieces
 from phyloq.spec.model_spec import ModelSpec
+from phyloq.workflows import stopping
 from phyloq.workflows.allotment import allotted_memory
 from phyloq.workflows.fitting import hooks, run_job
 from phyloq.workflows.loading import BASE_MEMORY, Shared, load_job, memory_of
@@ -157,6 +158,7 @@ def _fit_task(shared: Shared, folder: Path | None, run: Run, task: Task) -> tupl
     except MemoryError:
         return Result(name=task.name, error="Out of memory. Ask for more, or give a lower --threads."), []
     except Exception as error:  # One job's bug must not cost the others.
+        stopping.check()
         log.error("%s", traceback.format_exc())
         return Result(name=task.name, error=f"A bug in phyloq: {error!r}"), []
     result["name"] = task.name

@@ -209,6 +209,8 @@ def _choose_method(options: FitOptions, spec: ModelSpec, plans: dict[str, Plan])
     method = options.method or spec.method or ("mcmc" if without_maximum else "ml")
     if method == "ml" and without_maximum:
         raise InputError(f"{without_maximum[0]} has no maximum-likelihood form. Give --method mcmc.")
+    if method == "ml" and options.marginal_likelihood and "clock" in plans:
+        raise InputError("The marginal likelihood of a clock needs its tree prior. Add --method mcmc.")
     for name in MCMC_OPTIONS if method == "ml" else ():
         if getattr(options, name):
             raise InputError(f"{flag(name)} is for MCMC. Add --method mcmc, or drop it.")

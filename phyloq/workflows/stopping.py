@@ -51,6 +51,9 @@ def handling_signals() -> Iterator[None]:
         signal.signal(number, receive)
     try:
         yield
+    except Exception:
+        check()  # Numba and LLVM wrap an exception that is raised while they call back into Python.
+        raise
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)

@@ -119,6 +119,18 @@ def test_an_unconverged_run_is_written_and_can_be_extended(command):
     assert result()["mcmc"]["draws"] == 30
 
 
+def test_a_signal_that_a_library_wraps_is_still_an_interruption(command, monkeypatch):
+    def kernel(*_, **__):
+        try:
+            signal.raise_signal(signal.SIGTERM)
+        except KeyboardInterrupt as error:
+            raise SystemError("returned a result with an exception set") from error
+
+    monkeypatch.setattr("phyloq.inference.maximum.maximise", kernel)
+    assert "bug" not in command(FIT, status=143).err
+    assert "bug" not in command(FIT + " --prefix out/", status=143).err
+
+
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_run_resumes_with_its_seed(command, number):
     command(MCMC + " --draws 5 --prefix warm", status=3)
