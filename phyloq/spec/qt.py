@@ -42,7 +42,7 @@ class Spec(Section):
     test: Annotated[bool, doc("Whether to run the link test.")] = True
 
     def plan(self, place: Place, inputs: Inputs, spec: "ModelSpec") -> "QtPlan":
-        _check_company(place, inputs, spec, self.algorithm)
+        _check_company(place, inputs, spec)
         _check_lengths(place, inputs)
         section = spec.sections["discrete"]
         sequence = spec.sections["sequence"].plan(spec.place["sequence"], inputs, spec)
@@ -64,34 +64,22 @@ class Spec(Section):
         return plan
 
 
-def _check_company(place: Place, inputs: Inputs, spec: "ModelSpec", algorithm: str) -> None:
+def _check_company(place: Place, inputs: Inputs, spec: "ModelSpec") -> None:
     options = inputs.options
-    for broken, message in (
-        (
-            "clock" in spec.sections,
-            "needs a tree dated from other data. Remove the clock, and give one with -t.",
-        ),
-        ("continuous" in spec.sections, "models one discrete trait. Fit the continuous section on its own."),
-        (
-            inputs.tree is None or options.search,
-            "needs a tree that was dated from other data, since lengths estimated from this gene would absorb "
-            "its bursts. Give one with -t, and no --search.",
-        ),
-        (
-            options.bootstrap or options.alrt or options.standard_bootstrap,
-            "takes the tree as given, so it has no branch support. Drop that option.",
-        ),
-        (
-            options.ancestral or options.maps,
-            "gives each branch's s-jumps, but no ancestral states or maps. Fit the gene or the trait alone for those.",
-        ),
-        (
-            options.marginal_likelihood and algorithm != "product",
-            "has no marginal likelihood under algorithms 1 and 2. Drop that option: the link test is the evidence.",
-        ),
-    ):
-        if broken:
-            raise place.error(message)
+    if inputs.tree is None or options.search or "clock" in spec.sections:
+        raise place.error(
+            "needs a tree that was dated from other data, since lengths estimated from this gene would "
+            "absorb its bursts. Give one with -t, without --search or a clock."
+        )
+    if "continuous" in spec.sections:
+        raise place.error("models one discrete trait. Fit the continuous section on its own.")
+    if options.bootstrap or options.alrt or options.standard_bootstrap:
+        raise place.error("takes the tree as given, so it has no branch support. Drop that option.")
+    if options.ancestral or options.maps:
+        raise place.error(
+            "gives each branch's s-jumps, but no ancestral states or maps. For those, fit the gene or the "
+            "trait alone."
+        )
 
 
 def is_ultrametric(tree: Tree) -> bool:

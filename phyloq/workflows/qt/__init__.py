@@ -6,20 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from phyloq.core.arrays import Values
-from phyloq.models.discrete.component import RATE
 from phyloq.models.parts import Estimate
-from phyloq.models.qt.bursts import Bursts
-from phyloq.models.qt.component import JUMPS, MU, NU, BranchJumps, Joint, named
-from phyloq.models.qt.link import AtBursts, AtEvents, Null, link_test
-from phyloq.models.qt.product import Product
-from phyloq.models.qt.proposal import settle
+from phyloq.models.qt.component import JUMPS, BranchJumps, Joint
 from phyloq.models.qt.sampled import Estimated, Sampled
-from phyloq.models.qt.scan import q_values, scan_sites
-from phyloq.models.qt.single import FirstOrder, SingleJumps
+from phyloq.models.qt.scan import q_values
 from phyloq.spec.qt import QtPlan, is_ultrametric
 from phyloq.workflows.job import Fit, Job
-from phyloq.workflows.qt import findings, maximum
+from phyloq.workflows.qt import apart, findings, maximum
 from phyloq.workflows.run import Run
 
 MOST_DRAWS_FOR_BRANCHES = 50
@@ -51,31 +44,16 @@ def prepare(run: Run, job: Job) -> None:
     is_free = any(not parameter.fixed for parameter in joint.parameters)
     if job.spec.mcmc.prior_only or not (is_free or plan.test):
         return
-    plan.alone = _kept(run, "alone", "Gene and phenotype apart", lambda: _fit_apart(run, joint))
+    plan.alone = _kept(
+        run, "alone", "Gene and phenotype apart", lambda: apart.fit_each(joint, run.rng("qt", "alone"))
+    )
     if is_free:
         plan.start = job.start = _kept(
-            run, "start", "Finding a start", lambda: _find_start(run, joint, plan.alone)
+            run,
+            "start",
+            "Finding a start",
+            lambda: maximum.find_start(joint, plan.alone, run.rng("qt", "start")),
         )
-
-
-def _fit_apart(run: Run, joint: Joint) -> dict[str, Values]:
-    gene = maximum.fit_clock(joint)
-    if isinstance(joint, Bursts):
-        gene = maximum.fit_bursts(joint, gene, run.rng("qt", "gene"))
-    return {"gene": gene, "phenotype": maximum.fit_phenotype(joint, run.rng("qt", "phenotype"))}
-
-
-def _find_start(run: Run, joint: Joint, alone: dict[str, Values]) -> Values:
-    start = maximum.joint_start(joint, alone["gene"], alone["phenotype"])
-    if not isinstance(joint, Bursts):
-        return start
-    if not joint.has_maximum:
-        held = (
-            replace(each, value=start[each.name], fixed=True) for each in joint.phenotype.process.parameters
-        )
-        joint = joint.with_parameters(*held)
-    rate = max(float(alone["phenotype"][RATE][0]), 1 / joint.total_time)
-    return maximum.approach(joint, start, run.rng("qt", "start"), rate / 2)
 
 
 def estimate(run: Run, job: Job) -> Fit | None:
@@ -85,22 +63,21 @@ def estimate(run: Run, job: Job) -> Fit | None:
     joint = model.components[0]
     assert isinstance(joint, Sampled)
 
-    def climb() -> dict[str, Any]:
-        peak = maximum.ascend(joint, joint.values, run.rng("qt", "maximum"))
-        return {"values": peak.values, "converged": peak.converged, "at_bound": peak.at_bound}
-
-    peak = {"values": joint.values, "converged": True, "at_bound": ()}
+    peak = Estimate(joint.values, np.nan, True)
     if any(not parameter.fixed for parameter in joint.parameters):
-        peak = _kept(run, "maximum", "Maximising", climb)
-    values: Any = peak["values"]
-    kept = _kept(run, "likelihood", "Estimating the likelihood", lambda: {"both": joint.estimate(values)})[
-        "both"
-    ]
-    joint.remember(values, estimated := Estimated(*kept[0]), BranchJumps(*kept[1]))
-    converged = bool(peak["converged"]) and estimated.reliable
+        rng = run.rng("qt", "maximum")
+        peak = Estimate(
+            **_kept(run, "maximum", "Maximising", lambda: vars(maximum.ascend(joint, joint.values, rng)))
+        )
+    kept = _kept(
+        run, "likelihood", "Estimating the likelihood", lambda: {"both": joint.estimate(peak.values)}
+    )
+    estimated, jumps = Estimated(*kept["both"][0]), BranchJumps(*kept["both"][1])
+    joint.remember(peak.values, estimated, jumps)
+    converged = peak.converged and estimated.reliable
     return Fit.from_estimate(
-        model, Estimate(values, estimated.log_likelihood, converged, tuple(peak["at_bound"]))
-    )  # type: ignore[arg-type]
+        model, replace(peak, log_likelihood=estimated.log_likelihood, converged=converged)
+    )
 
 
 def finish(run: Run, job: Job, fit: Fit) -> None:
@@ -114,7 +91,7 @@ def finish(run: Run, job: Job, fit: Fit) -> None:
         findings.add_estimate(found, joint.estimate(fit.values)[0])
     if plan.test:
         state = _kept(
-            run, "test", "Testing the link", lambda: _test(joint, plan.alone, run.rng("qt", "test"))
+            run, "test", "Testing the link", lambda: apart.run_test(joint, plan.alone, run.rng("qt", "test"))
         )
         findings.add_test(found, joint, state["test"])
         if "sites" in state:
@@ -128,18 +105,6 @@ def _branch_jumps(joint: Joint, fit: Fit) -> BranchJumps:
         return BranchJumps(counts.mean(axis=0), (counts > 0).mean(axis=0))
     draws = fit.draws[:: 1 + len(fit.draws) // MOST_DRAWS_FOR_BRANCHES] or [fit.values]
     return BranchJumps(*np.mean([joint.branch_jumps(values) for values in draws], axis=0))
-
-
-def _test(joint: Joint, alone: dict[str, Values], rng: np.random.Generator) -> dict[str, Any]:
-    null, gene = Null(joint.phenotype, alone["phenotype"]), joint.values | alone["gene"]
-    if isinstance(joint, Product):
-        *sites, test = scan_sites(joint, gene, null, rng)
-        return {"test": test, "sites": sites}
-    if isinstance(joint, Bursts):
-        return {"test": link_test(null, AtBursts(settle(joint.without_phenotype(), gene)[0].weights), rng)}
-    assert isinstance(joint, SingleJumps)
-    first = FirstOrder(joint, gene | named({NU: 0.0}))
-    return {"test": link_test(null, AtEvents(first.exposures * first.events * gene[MU]), rng)}
 
 
 def intervals(run: Run, job: Job, fit: Fit) -> bool:

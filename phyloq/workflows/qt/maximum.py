@@ -1,4 +1,4 @@
-"""The maximum of a likelihood that is estimated from draws, and the simpler fits that lead up to it."""
+"""The maximum of a likelihood that is estimated from draws."""
 
 import math
 from dataclasses import replace
@@ -6,18 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from phyloq.core.arrays import Values
-from phyloq.core.errors import InputError
-from phyloq.inference.maximum import maximise, maximise_function
-from phyloq.inference.mode import find_mode
-from phyloq.models.branches import FixedBranches
+from phyloq.inference.maximum import maximise_function
 from phyloq.models.coordinates import Coordinates
 from phyloq.models.discrete.component import RATE
-from phyloq.models.model import Model
 from phyloq.models.parts import Estimate
-from phyloq.models.posterior import Posterior
 from phyloq.models.qt.bursts import Bursts
 from phyloq.models.qt.component import LAMBDA, MU, NU, Joint, P, named, scalars
-from phyloq.models.qt.gene import GeneChain
 from phyloq.models.qt.sampled import Sampled, distance
 from phyloq.models.qt.surface import Smooth, Surface
 from phyloq.workflows.logs import log
@@ -29,56 +23,18 @@ SECONDS_FOR_A_TILT = 0.3
 WALKS_FOR_A_TILT = 12
 
 
-def fit_clock(joint: Joint) -> Values:
-    """The gene alone under a strict clock, with mu free."""
-    mu = joint.default_rates()[0]
-
-    def evaluate(values: Values) -> tuple[float, Values]:
-        chain = GeneChain(joint.gene, values)
-        value, gradient = chain.evaluate(values[MU] * joint.times, chain.rates)
-        return value, chain.pull_back(gradient) | named({MU: gradient.lengths @ joint.times})
-
-    parameters = [mu, *joint.gene.sequence.parameters]
-    peak = maximise_function(evaluate, parameters, joint.values | {MU: mu.value})
-    if peak.log_likelihood == -np.inf:
-        raise InputError(
-            "The gene is impossible on this tree, most likely because branches of length 0 join tips whose "
-            "sequences differ. Give those branches a small length."
-        )
-    # On a large tree each site is sure of its class, and mu has a peak for each way of sharing them out.
-    chain, clocks = (
-        GeneChain(joint.gene, peak.values),
-        peak.values[MU][0] * np.exp(np.linspace(-1.1, 1.1, 12)),
-    )
-    heights = [chain.log_likelihood(clock * joint.times, chain.rates) for clock in clocks]
-    if max(heights) > peak.log_likelihood:
-        peak = maximise_function(evaluate, parameters, peak.values | named({MU: clocks[np.argmax(heights)]}))
-    return {parameter.name: peak.values[parameter.name] for parameter in parameters}
-
-
-def fit_phenotype(joint: Joint, rng: np.random.Generator) -> Values:
-    """The phenotype alone, with its rate free."""
-    model = Model(FixedBranches(joint.tree), [joint.phenotype.trait])
-    if joint.has_maximum:
-        return maximise(model, seed=joint.seed).values
-    posterior = Posterior(model)
-    return posterior.values(find_mode(posterior, None, rng))
-
-
-def fit_bursts(joint: Bursts, clock: Values, rng: np.random.Generator) -> Values:
-    """The gene alone under algorithm 2, roughly."""
-    alone, mu = joint.without_phenotype(), float(clock[MU][0])
-    nu = 0.25 * joint.unit
-    start = clock | named({MU: 0.85 * mu, NU: nu, P: min(max(0.2 * mu / nu, 1e-6), 0.3)})
-    return approach(alone, alone.starting_at(start).values, rng, nu)
-
-
-def joint_start(joint: Joint, gene: Values, phenotype: Values) -> Values:
-    """From the fits of each alone. Starts that the spec gives are kept."""
-    rate = max(float(phenotype[RATE][0]), 0.2 / joint.total_time)
-    start = named({LAMBDA: rate / 2, NU: rate / 2}) | gene | phenotype | named({LAMBDA: rate / 2})
+def find_start(joint: Joint, alone: dict[str, Values], rng: np.random.Generator) -> Values:
+    """From the fits of the gene and the phenotype alone, and from any starts that the spec gives."""
+    rate = max(float(alone["phenotype"][RATE][0]), 0.5 / joint.total_time) / 2
+    start = named({NU: rate}) | alone["gene"] | alone["phenotype"] | named({LAMBDA: rate})
     chosen = {each.name: each.value for each in joint.rates if each.given and each.value[0] > 0}
-    return joint.starting_at(start | chosen).values
+    start = joint.starting_at(start | chosen).values
+    if not isinstance(joint, Bursts):
+        return start
+    if not joint.has_maximum:
+        parameters = joint.phenotype.process.parameters
+        joint = joint.with_parameters(*(replace(each, fixed=True) for each in parameters))
+    return approach(joint, start, rng, rate)
 
 
 def approach(joint: Bursts, values: Values, rng: np.random.Generator, nu: float) -> Values:
