@@ -101,13 +101,14 @@ class Spec(Section):
         if not columns and inputs.simulation:
             size = len(self.diffusion) if isinstance(self.diffusion, list) else 1
             return ("trait",) if size == 1 else tuple(f"trait{index + 1}" for index in range(size))
-        if not inputs.simulation and inputs.traits is None:
+        offered = list(inputs.traits.columns) if inputs.traits else []
+        if not inputs.simulation and not offered:
             raise place.error("continuous traits need a table. Give one with --traits.")
-        if not columns and len(inputs.traits.columns) > 1:
-            raise place.error(f"say which to model, from {listing(list(inputs.traits.columns), limit=20)}.")
+        if not columns and len(offered) > 1:
+            raise place.error(f"say which to model, from {listing(offered, limit=20)}.")
         if repeated := [column for column in columns if columns.count(column) > 1]:
             raise place.error(f"{show(repeated[0])} is listed twice. List it once.")
-        return columns or tuple(inputs.traits.columns)
+        return columns or tuple(offered)
 
     def _root(
         self, place: Place, columns: tuple[str, ...], fixed_lengths: bool, simulating: bool
@@ -131,7 +132,7 @@ class Spec(Section):
 
 
 def _values(place: Place, inputs: Inputs, columns: tuple[str, ...]) -> Floats:
-    if inputs.simulation:
+    if inputs.simulation or inputs.traits is None:
         return np.full((len(inputs.names), len(columns)), np.nan)
     values = np.column_stack([inputs.traits.numbers(column) for column in columns])
     for column, seen in zip(columns, values.T, strict=True):

@@ -34,21 +34,24 @@ class _Errors(Struct):
     extra: Given = None
 
 
-def _for_each_tip(place: Place, written: Mapping[str, Given] | None, inputs: Inputs) -> list[str]:
-    """The key that `written` has for each tip."""
+def _for_each_tip(
+    place: Place, written: Mapping[str, Given] | None, inputs: Inputs
+) -> list[tuple[str, Given]]:
+    """The item that `written` has for each tip."""
     if written is None:
         raise place.error("there is no table to take a column from. List each tip's own under `tips`.")
     keys = list(written)
     rows = pair_names(inputs.names, keys)
     if absent := [name for name, row in zip(inputs.names, rows, strict=True) if row < 0]:
         raise place["tips"].error(f"has nothing for {listing(absent)}. List every tip of the tree.")
-    return [keys[row] for row in rows]
+    return [(keys[row], written[keys[row]]) for row in rows]
 
 
-def _in_table(columns: list[str], listed: Mapping[str, Given] | None, inputs: Inputs) -> bool:
+def _table_with(columns: list[str], listed: Mapping[str, Given] | None, inputs: Inputs) -> Traits | None:
+    """The table, unless the spec's own list must stand in for it."""
     if inputs.traits is None or not columns:
-        return False
-    return listed is None or inputs.traits.columns.keys() >= set(columns)
+        return None
+    return inputs.traits if listed is None or inputs.traits.columns.keys() >= set(columns) else None
 
 
 def with_regimes(design: Design, given: Given, place: Place, inputs: Inputs) -> Design:
@@ -68,9 +71,9 @@ def with_regimes(design: Design, given: Given, place: Place, inputs: Inputs) -> 
             tips = find_tips(source.names, inputs.names, f"The tree being fitted, unlike {path.name},")
         regimes = MappedRegimes(names, source, coded, tips)
         return replace(design, regimes=regimes, written={**design.written, "regimes": {"simmap": path}})
-    column, table = options.column or "regime", inputs.traits
-    if not _in_table([column] if options.column else [], options.tips, inputs):
-        cells = [options.tips[key] for key in _for_each_tip(place, options.tips, inputs)]
+    column = options.column or "regime"
+    if (table := _table_with([column] if options.column else [], options.tips, inputs)) is None:
+        cells = [cell for _, cell in _for_each_tip(place, options.tips, inputs)]
         table = Traits.from_columns(inputs.names, {column: cells})
     with place.blamed():
         names, allowed = table.states(column, options.states, options.missing)
@@ -106,11 +109,11 @@ def _with_known_errors(design: Design, options: _Errors, place: Place, inputs: I
     columns = options.columns or [f"{column}_error" for column in design.columns]
     if len(columns) != len(design.columns):
         raise place["columns"].error(f"needs a column for each of {listing(design.columns)}, in that order.")
-    if _in_table(options.columns or [], options.tips, inputs):
-        errors = np.column_stack([inputs.traits.numbers(column) for column in columns])
+    if (table := _table_with(options.columns or [], options.tips, inputs)) is not None:
+        errors = np.column_stack([table.numbers(column) for column in columns])
     else:
-        keys = _for_each_tip(place, options.tips, inputs)
-        errors = np.array([place["tips"][key].numbers(options.tips[key], design.columns) for key in keys])
+        items = _for_each_tip(place, options.tips, inputs)
+        errors = np.array([place["tips"][key].numbers(row, design.columns) for key, row in items])
     for tip, trait in np.argwhere(~(errors >= 0) & ~(np.isnan(errors) & np.isnan(design.values))):
         raise InputError(
             f"The standard error in column {show(columns[trait])} for {show(inputs.names[tip])} is missing "

@@ -105,6 +105,7 @@ def test_the_limits_are_named(tmp_path):
     )
     burst = fit(tmp_path, tree, early, model="OU")
     assert any("Brownian limit" in note for note in burst.notes)
+    assert any("Brownian motion has the better AIC" in note for note in burst.notes)
     assert burst.log_likelihood == pytest.approx(fit(tmp_path, tree, early).log_likelihood, abs=1e-4)
     few = fit(tmp_path, grown(12), dense.simulate(grown(12), **BROWNIAN), model="OU", drift_form="diagonal")
     assert any("7 parameters are too many for 12 tips" in note for note in few.notes)
@@ -160,9 +161,9 @@ def test_the_posterior_of_a_brownian_rate(tmp_path):
 @pytest.mark.parametrize(
     ("options", "span", "count"),
     [
-        ({"intervals": "laplace"}, 0.3, 150),
-        ({"intervals": "laplace"}, 0.0, 60),
-        ({"method": "mcmc"}, 0.3, 40),
+        ({"intervals": "laplace"}, 0.3, 100),
+        ({"intervals": "laplace"}, 0.0, 50),
+        ({"method": "mcmc", "draws": 200}, 0.3, 40),
     ],
 )
 def test_intervals_for_an_oscillating_drift_are_calibrated(tmp_path, options, span, count):

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -36,7 +36,12 @@ if TYPE_CHECKING:
 OPTIMUM, DIFFUSION, ROOT, ERROR = (
     f"continuous.{name}" for name in ("optimum", "diffusion", "root", "measurement_error")
 )
-_FORMS = {"diagonal": Diagonal, "symmetric": Symmetric, "orthogonal": Orthogonal}
+_FORMS: dict[str, Callable[[Scales, Floats], Drift]] = {
+    "none": NoDrift,
+    "diagonal": Diagonal,
+    "symmetric": Symmetric,
+    "orthogonal": Orthogonal,
+}
 
 
 class Continuous(Component):
@@ -93,7 +98,7 @@ class Continuous(Component):
         design, scales, count = self.design, self.scales, self.tree.num_tips
         rates = scales.rates * scales.diffusion_unit
         prior = Prior("lkj", {"concentration": 1.0, "shape": 0.5, "rate": 0.1 / rates.diagonal()})
-        transform = Diffusion(np.linalg.cholesky(rates))
+        transform = Diffusion(scales.spread[:, None] * scales.frame / np.sqrt(scales.height))
         diffusion = Parameter(DIFFUSION, transform, rates.ravel(), prior, self.pairs, count)
         parameters = [diffusion.configured(self._setting(DIFFUSION, scales.spread**2))]
         if design.model == "OU":
@@ -102,8 +107,8 @@ class Continuous(Component):
         if design.root == "value":
             parameters.append(self._locations(ROOT, [""]))
         if "measurement_error" in design.settings:
-            prior, transform = Prior("normal", {"mean": 0.0, "sd": scales.spread}), Deviations(scales.spread)
-            error = Parameter(ERROR, transform, 0.1 * scales.spread, prior, design.columns, 10.0 * count)
+            prior, deviations = Prior("normal", {"mean": 0.0, "sd": scales.spread}), Deviations(scales.spread)
+            error = Parameter(ERROR, deviations, 0.1 * scales.spread, prior, design.columns, 10.0 * count)
             parameters.append(error.configured(self._setting(ERROR, scales.spread)))
         return parameters
 
@@ -122,7 +127,7 @@ class Continuous(Component):
         if form in ("sheared", "entries"):
             return (Sheared if form == "sheared" else Entries)(scales, scales.frame)
         units = np.ones(self.size) if standardize else scales.spread / np.exp(np.log(scales.spread).mean())
-        return _FORMS.get(form, NoDrift)(scales, np.diag(1 / units))
+        return _FORMS[form](scales, np.diag(1 / units))
 
     def _own_drift(self) -> Drift:
         design, unit = self.design, self.scales.drift_unit
@@ -146,6 +151,20 @@ class Continuous(Component):
         other = copy.copy(self)
         other._use(drift)
         return other
+
+    def brownian(self) -> "Continuous":
+        """The limit of no pull, for a root that is a point."""
+        design, settings = self.design, dict(self.design.settings)
+        if (
+            design.root == "optimum"
+            and (optimum := design.setting("optimum")).fixed
+            and optimum.value is not None
+        ):
+            settings["root"] = Setting(optimum.value.reshape(-1, self.size)[self._root_regime], fixed=True)
+        settings["drift"] = Setting()
+        return Continuous(
+            replace(design, model="BM", root="value", regimes=None, settings=settings), self.tree
+        )
 
     def dynamics(self, values: Values, dense: bool = False) -> Dynamics:
         scales, size = self.scales, self.size
@@ -206,7 +225,8 @@ class Continuous(Component):
 
     def eigenvalues(self, values: Values) -> np.ndarray:
         """Slowest first."""
-        return np.sort_complex(np.linalg.eigvals(self.drift.factors(values)[1]))[::-1] / self.scales.height
+        roots = np.linalg.eigvals(self.drift.factors(values)[1]) / self.scales.height
+        return np.sort_complex(roots if self.drift.can_oscillate else roots.real)[::-1]
 
     def stationary(self, values: Values) -> Floats:
         dynamics = self.dynamics(values, dense=True)
@@ -223,14 +243,22 @@ class Continuous(Component):
                 f"continuous.{name}[{label}]": x for label, x in zip(labels, numbers.tolist(), strict=False)
             }
 
-        drift, roots = self.drift_matrix(values), self.eigenvalues(values)
+        try:
+            drift, roots, stationary = (
+                self.drift_matrix(values),
+                self.eigenvalues(values),
+                self.stationary(values),
+            )
+        except np.linalg.LinAlgError:  # A profile may probe coordinates that overflow.
+            drift = stationary = np.full((self.size, self.size), np.nan)
+            roots = drift[0] * (1 + 1j)
         if isinstance(self.drift, Diagonal):
             summary = named("drift", self.pairs[:: self.size + 1], drift.diagonal())
         else:
             summary = named("drift", self.pairs, drift.ravel())
-        summary |= own | named("stationary_covariance", self.pairs, self.stationary(values).ravel())
+        summary |= own | named("stationary_covariance", self.pairs, stationary.ravel())
         summary |= named("half_life", range(1, self.size + 1), math.log(2) / np.maximum(-roots.real, 1e-300))
-        if not isinstance(self.drift, Diagonal | Symmetric):
+        if self.drift.can_oscillate:
             cycles = np.sort(roots.imag)[::-1] / (2 * np.pi)
             summary |= named("frequency", range(1, self.size // 2 + 1), cycles + 0.0)
         return summary

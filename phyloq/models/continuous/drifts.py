@@ -7,6 +7,7 @@ standardised traits and a height of 1.
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
@@ -84,6 +85,7 @@ class Drift(ABC):
     """The first parameter is the one that takes the spec's prior."""
 
     parameters: list[Parameter]
+    can_oscillate = True
 
     def __init__(self, scales: Scales, frame: Floats) -> None:
         """`frame` maps the traits in which the form holds to the standardised ones."""
@@ -95,7 +97,8 @@ class Drift(ABC):
         """A basis and blocks, or None and a dense matrix."""
 
     @abstractmethod
-    def pull_back(self, values: Values, basis: Floats, for_basis: Floats, for_drift: Floats) -> Values: ...
+    def pull_back(self, values: Values, basis: Any, for_basis: Any, for_drift: Floats) -> Values:
+        """The parameters' gradients, from those for the two `factors`."""
 
     @abstractmethod
     def nearest(self, drift: Floats) -> Values:
@@ -132,7 +135,7 @@ class NoDrift(Drift):
     def factors(self, values: Values) -> tuple[None, Floats]:
         return None, self._zero
 
-    def pull_back(self, values: Values, basis: Floats, for_basis: Floats, for_drift: Floats) -> Values:
+    def pull_back(self, values: Values, basis: Any, for_basis: Any, for_drift: Floats) -> Values:
         return {}
 
     def nearest(self, drift: Floats) -> Values:
@@ -149,7 +152,7 @@ class Entries(Drift):
     def factors(self, values: Values) -> tuple[None, Floats]:
         return None, self.frame @ values[ENTRIES].reshape(self.frame.shape) @ self._inverse
 
-    def pull_back(self, values: Values, basis: Floats, for_basis: Floats, for_drift: Floats) -> Values:
+    def pull_back(self, values: Values, basis: Any, for_basis: Any, for_drift: Floats) -> Values:
         return {ENTRIES: (self.frame.T @ for_drift @ self._inverse.T).ravel()}
 
     def nearest(self, drift: Floats) -> Values:
@@ -157,6 +160,8 @@ class Entries(Drift):
 
 
 class Diagonal(Drift):
+    can_oscillate = False
+
     def __init__(self, scales: Scales, frame: Floats) -> None:
         super().__init__(scales, frame)
         self.parameters = [self._pulls(self.size)]
@@ -164,7 +169,7 @@ class Diagonal(Drift):
     def factors(self, values: Values) -> tuple[None, Floats]:
         return None, np.diag(-self.scales.height * values[PULL])
 
-    def pull_back(self, values: Values, basis: Floats, for_basis: Floats, for_drift: Floats) -> Values:
+    def pull_back(self, values: Values, basis: Any, for_basis: Any, for_drift: Floats) -> Values:
         return {PULL: -self.scales.height * for_drift.diagonal()}
 
     def nearest(self, drift: Floats) -> Values:
@@ -173,6 +178,8 @@ class Diagonal(Drift):
 
 class Symmetric(Drift):
     """Minus a positive definite matrix."""
+
+    can_oscillate = False
 
     def __init__(self, scales: Scales, frame: Floats) -> None:
         super().__init__(scales, frame)
@@ -186,7 +193,7 @@ class Symmetric(Drift):
     def factors(self, values: Values) -> tuple[None, Floats]:
         return None, -self.scales.height * self.frame @ values[PULL].reshape(self.frame.shape) @ self._inverse
 
-    def pull_back(self, values: Values, basis: Floats, for_basis: Floats, for_drift: Floats) -> Values:
+    def pull_back(self, values: Values, basis: Any, for_basis: Any, for_drift: Floats) -> Values:
         gradient = -self.scales.height * self.frame.T @ for_drift @ self._inverse.T
         return {PULL: 0.5 * (gradient + gradient.T).ravel()}
 
@@ -251,7 +258,7 @@ class Orthogonal(_Blocks):
     def factors(self, values: Values) -> tuple[Floats, Floats]:
         return rotate(self.frame, values[ANGLES]), self._blocks(values)
 
-    def pull_back(self, values: Values, basis: Floats, for_basis: Floats, for_drift: Floats) -> Values:
+    def pull_back(self, values: Values, basis: Any, for_basis: Any, for_drift: Floats) -> Values:
         gradients = self._pull_back_blocks(values, for_drift)
         gradients[ANGLES] = pull_back_angles(basis, values[ANGLES], for_basis)
         return gradients
@@ -291,7 +298,7 @@ class Sheared(_Blocks):
     def factors(self, values: Values) -> tuple[Floats, Floats]:
         return self.frame @ values[BASIS].reshape(self.frame.shape), self._blocks(values)
 
-    def pull_back(self, values: Values, basis: Floats, for_basis: Floats, for_drift: Floats) -> Values:
+    def pull_back(self, values: Values, basis: Any, for_basis: Any, for_drift: Floats) -> Values:
         gradients = self._pull_back_blocks(values, for_drift)
         gradients[BASIS] = (self.frame.T @ for_basis).ravel()
         return gradients

@@ -8,8 +8,8 @@ import numpy as np
 
 from phyloq.core.arrays import Floats, Values
 from phyloq.core.findings import Findings, Table
-from phyloq.models.continuous.drifts import Diagonal, Symmetric
 from phyloq.models.continuous.regimes import TipRegimes
+from phyloq.models.continuous.search import SAME_PEAK
 from phyloq.models.parts import Outcome
 
 if TYPE_CHECKING:
@@ -28,9 +28,8 @@ def describe(component: "Continuous", outcome: Outcome) -> Findings:
     findings = Findings(notes=list(design.notes))
 
     def middle(name: str) -> Floats:
-        return np.median([values[f"continuous.{name}"] for values in draws], axis=0).reshape(
-            -1, component.size
-        )
+        flat = np.median([values[f"continuous.{name}"] for values in draws], axis=0)
+        return flat.reshape(-1, component.size)
 
     result = findings.results["continuous"] = {"columns": list(design.columns), "model": design.model}
     result["diffusion"] = middle("diffusion")
@@ -69,41 +68,63 @@ def _add_drift(findings: Findings, component: "Continuous", outcome: Outcome) ->
         shown = roots[:: math.ceil(roots.size / _MAX_EIGENVALUE_DRAWS)].ravel()
         result["eigenvalue_draws"] = np.column_stack([shown.real, shown.imag])
         result["probability_complex"] = share = float((speeds[:, 0] > 0).mean())
-        if component.size > 1 and not isinstance(component.drift, Diagonal | Symmetric):
+        if component.size > 1 and component.drift.can_oscillate:
             findings.notes.append(
                 f"The posterior probability that the drift has complex eigenvalues is {share:.2f}."
             )
     if periods:
         listed = ", ".join(f"{period:.3g}" for period in periods)
         findings.notes.append(
-            f"The drift oscillates with period {listed}, on a tree of height {component.scales.height:.3g}."
+            f"The fitted drift oscillates with period {listed}, on a tree of height "
+            f"{component.scales.height:.3g}."
         )
-    if any(not parameter.fixed for parameter in component.drift.parameters):
-        findings.notes += _limits(component, pulls, outcome.model.fitted_tree(outcome.values).lengths)
-    if component.peaks and not outcome.draws:
-        result["peaks"] = peaks = sorted(component.peaks, reverse=True)
-        if peaks[0] - peaks[min(2, len(peaks) - 1)] > 0.1:
+    if component.has_own_start:
+        typical = -pulls + 1j * np.median(np.abs(roots.imag), axis=0)
+        findings.notes += _limits(component, typical, outcome.model.fitted_tree(outcome.values).lengths)
+    if component.has_own_start and not outcome.draws:
+        _add_search(findings, component, outcome)
+
+
+def _add_search(findings: Findings, component: "Continuous", outcome: Outcome) -> None:
+    """How far the maximum stands above other peaks, and above Brownian motion."""
+    result, peaks = findings.results["continuous"], np.array(component.peaks)
+    if len(peaks):
+        result["peaks"], hits = peaks, np.count_nonzero(peaks > peaks[0] - SAME_PEAK)
+        if 3 * hits < len(peaks):
             findings.notes.append(
-                f"The likelihood has many peaks: of {len(peaks)} starts, the next best ended "
-                f"{peaks[0] - peaks[1]:.2g} and {peaks[0] - peaks[2]:.2g} log units lower. Another seed may "
-                "find a higher peak with another drift, so do not interpret the entries. Use a simpler "
-                "drift_form, fewer traits or --method mcmc."
+                f"The likelihood has many peaks: {hits} of {len(peaks)} climbs reached this one, and the "
+                f"next is {peaks[0] - peaks[hits]:.2g} log units lower. Another seed may find a higher one "
+                "with another drift, so do not interpret its entries. Use a simpler drift_form, fewer traits "
+                "or --method mcmc."
+            )
+    if len(outcome.model.components) == 1 and component.design.root in ("optimum", "value"):
+        brownian = component.brownian()
+        value = outcome.maximise(outcome.model.replacing(component, brownian)).log_likelihood
+        result["brownian"] = {"log_likelihood": value, "num_parameters": brownian.num_estimated}
+        gain = outcome.model.log_likelihood(outcome.values) - value
+        if gain < (extra := component.num_estimated - brownian.num_estimated):
+            findings.notes.append(
+                f"Brownian motion has the better AIC, with a log-likelihood of {value:.2f} and {extra} "
+                f"parameter{'s' * (extra > 1)} fewer. The data do not show this drift."
             )
 
 
-def _limits(component: "Continuous", pulls: Floats, lengths: Floats) -> Iterator[str]:
-    tips = lengths[: component.tree.num_tips]
+def _limits(component: "Continuous", roots: np.ndarray, lengths: Floats) -> Iterator[str]:
+    tips, height = lengths[: component.tree.num_tips], component.scales.height
     near = np.quantile(tips[tips > 0], 0.05) if tips.any() else 0.0
 
     def where(flags: np.ndarray) -> str:
         return "" if flags.all() else f" in {flags.sum()} of its {len(flags)} directions"
 
-    if (weak := pulls * _BROWNIAN_HALF_LIFE * component.scales.height < math.log(2)).any():
-        yield (
-            f"The fit is at the Brownian limit{where(weak)}: the half-life is over {_BROWNIAN_HALF_LIFE} "
-            "times the tree's height, so the stationary covariance means little. Compare the model BM."
-        )
-    if (strong := np.exp(-2 * near * pulls) < 0.05).any():
+    weak = -roots.real * _BROWNIAN_HALF_LIFE * height < math.log(2)
+    turning = np.abs(roots.imag) * height > 0.5
+    for flags, limit in (weak & ~turning, "at the Brownian limit"), (weak & turning, "undamped"):
+        if flags.any():
+            yield (
+                f"The fit is {limit}{where(flags)}: the half-life is over {_BROWNIAN_HALF_LIFE} times the "
+                "tree's height, so the stationary covariance means little."
+            )
+    if (strong := np.exp(2 * near * roots.real) < 0.05).any():
         yield (
             f"The fit is at the white-noise limit{where(strong)}: even close relatives are unalike, so the "
             "data give only the stationary covariance, not the drift or the diffusion. Measurement error "
@@ -149,10 +170,8 @@ def _moments(component: "Continuous", outcome: Outcome) -> tuple[Floats, Floats]
         first += means / len(draws)
         second += (variances + means**2) / len(draws)
     scales = component.scales
-    means, deviations = (
-        scales.centre + scales.spread * first,
-        scales.spread * np.sqrt((second - first**2).clip(0)),
-    )
+    means = scales.centre + scales.spread * first
+    deviations = scales.spread * np.sqrt((second - first**2).clip(0))
     exact = np.nonzero(component.design.exact())
     means[exact], deviations[exact] = component.design.values[exact], 0.0
     return means, deviations

@@ -59,7 +59,7 @@ class Stable(Transform):
     def coordinates(self, value: Floats) -> Floats:
         drift = with_margin(self._whitened(value))
         covariance = stationary_covariance(drift, 2 * self._half)
-        positive = self._positive.coordinates(np.linalg.inv(covariance).ravel())
+        positive = self._positive.coordinates(np.ravel(np.linalg.inv(covariance)).astype(float))
         return np.append(positive, (drift @ covariance)[self._below])
 
     def pull_back(self, x: Floats, value: Floats, gradient: Floats) -> Floats:
@@ -78,7 +78,7 @@ class Stable(Transform):
             roots, vectors = np.linalg.eig(self._whitened(value))
             sums = roots[:, None] + roots
             slope = (vectors * ((1 / sums).sum(axis=1) + 0.5 / roots) @ np.linalg.inv(vectors)).real.T
-            inverse = np.linalg.inv(positive)
+            inverse = np.linalg.inv(positive).astype(float)
         except np.linalg.LinAlgError:
             return -np.inf, np.zeros(self.size)
         total, for_positive = self._positive.log_jacobian(x[: self._split], positive.ravel())

@@ -2,8 +2,7 @@
 
 import copy
 import math
-from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,7 +33,7 @@ class Dynamics(NamedTuple):
 
 def with_margin(drift: Floats) -> Floats:
     """The drift, shifted just enough to stay stable under rounding if it lies at the edge of stability."""
-    shortfall = np.linalg.eigvals(drift).real.max() + 1e-11 * np.abs(drift).max()
+    shortfall = np.linalg.eigvals(drift).real.max() + 1e-11 * np.abs(drift).max() + 1e-100
     return drift - shortfall * np.eye(len(drift)) if shortfall > 0 else drift
 
 
@@ -64,7 +63,7 @@ class Likelihood:
         self.values, self.known = np.ascontiguousarray(values), np.ascontiguousarray(known)
         self.height, self.size = height, values.shape[1]
         self.schedule, self.sources = make_schedule(tree, painting, height)
-        self._identity = np.eye(self.size)
+        self._identity, self._buffers = np.eye(self.size), allocate(self.size, len(self.schedule.nodes))
         self._set_root(root)
 
     def with_root(self, root: str) -> "Likelihood":
@@ -78,10 +77,6 @@ class Likelihood:
         self._root_covariance = self._identity * (FLAT if root == "integrated" else 0.0)
         if root == "integrated":
             self._constant += 0.5 * self.size * math.log(2 * math.pi * FLAT)
-
-    @cached_property
-    def _buffers(self) -> tuple[Floats, Floats, Floats]:
-        return allocate(self.size, len(self.schedule.nodes))
 
     def _process(
         self, dynamics: Dynamics, lengths: Floats, in_blocks: bool, inverse: Floats | None
@@ -116,7 +111,7 @@ class Likelihood:
         basis, drift, diffusion, optima, _ = dynamics
         in_blocks = basis is not None and is_damped(drift, self.least_damping)
         try:
-            inverse = None if basis is None else np.linalg.inv(basis)
+            inverse: Any = None if basis is None else np.linalg.inv(basis)
             process = self._process(dynamics, lengths, in_blocks, inverse)
             value, gradient = self._sweep(process, in_blocks, _NO_MOMENTS if gradients else None)
         except np.linalg.LinAlgError:
@@ -154,5 +149,5 @@ class Likelihood:
             process = process._replace(root_covariance=0 * self._identity)
         states = rng.standard_normal((len(self.values) + len(self.schedule.nodes), self.size))
         states[-1] = 0.0
-        draw(self.schedule, process, allocate(self.size, 0)[0], states)
+        draw(self.schedule, process, self._buffers[0], states)
         return states[self.sources]

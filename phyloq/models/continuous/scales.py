@@ -26,7 +26,7 @@ class Scales:
     @cached_property
     def frame(self) -> Floats:
         """Maps uncorrelated traits to the standardised ones."""
-        return np.linalg.cholesky(self.rates)
+        return np.asarray(np.linalg.cholesky(self.rates))
 
     @cached_property
     def diffusion_unit(self) -> Floats:
@@ -77,7 +77,7 @@ class _WhitenedLocations(Transform):
         return (self._centre + x.reshape(self._shape) @ self._frame.T).ravel()
 
     def coordinates(self, value: Floats) -> Floats:
-        return np.linalg.solve(self._frame, (value.reshape(self._shape) - self._centre).T).T.ravel()
+        return ((value.reshape(self._shape) - self._centre) @ np.linalg.inv(self._frame).T).ravel()
 
     def pull_back(self, x: Floats, value: Floats, gradient: Floats) -> Floats:
         return (gradient.reshape(self._shape) @ self._frame).ravel()
@@ -114,7 +114,7 @@ class _SquareRoot(Transform):
     def coordinates(self, value: Floats) -> Floats:
         inverse = np.linalg.inv(self._frame)
         scales, axes = np.linalg.eigh(inverse @ (value.reshape(inverse.shape) - self._floor) @ inverse.T)
-        return np.linalg.qr((axes * np.sqrt(scales.clip(1e-14))).T, "r").T.take(self._places)
+        return np.linalg.qr((axes * np.sqrt(scales.clip(1e-14))).T).R.T.take(self._places)
 
     def pull_back(self, x: Floats, value: Floats, gradient: Floats) -> Floats:
         gradient = gradient.reshape(self._frame.shape)
