@@ -26,6 +26,7 @@ _PRIOR_PARAMETERS: dict[str, dict[str, Domain]] = {
     "exponential": {"population_size": "positive", "growth_rate": "real"},
     "birth-death": {"growth_rate": "real", "death_rate": "nonnegative", "sampling_proportion": "probability"},
 }
+EXTREME_RATE, MOST_SUBSTITUTIONS = 1e20, 100.0
 DEFAULT_RATE, DEFAULT_DISPERSION = 1e-3, 1e-3
 
 
@@ -91,6 +92,7 @@ class Spec(Section):
                     setup, written={**setup.written, "tree": {"prior": _with_numbers(spec.tree.prior)}}
                 )
         else:
+            _check_rate(setup, place["rate"])
             _require_time_scale(setup, place, (inputs.options.method or spec.method) == "mcmc", inputs)
         return ClockPlan(self, setup)
 
@@ -169,6 +171,14 @@ def _read_tree_prior(spec: ModelSpec) -> tuple[str, Mapping[str, Setting]]:
     if proportion is not None and proportion[0] == 0:
         raise place["sampling_proportion"].error("must be above 0.")
     return written.model, settings
+
+
+def _check_rate(setup: Setup, place: Place) -> None:
+    if setup.rate.value is None:
+        return
+    rate, span = setup.rate.value[0], setup.calendar.youngest.max() - setup.calendar.oldest.min()
+    if not 1 / EXTREME_RATE < rate < EXTREME_RATE or rate * span > MOST_SUBSTITUTIONS:
+        raise place.error(f"{rate:g} is out of range. Give substitutions per site in the dates' unit of time.")
 
 
 def _require_time_scale(setup: Setup, place: Place, sampling: bool, inputs: Inputs) -> None:

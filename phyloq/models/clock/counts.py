@@ -9,6 +9,8 @@ from phyloq.core.arrays import Floats
 from phyloq.core.tree import Tree
 from phyloq.kernels.clock.heights import subtree_maxima
 
+SATURATED = 3.0
+
 
 @dataclass(frozen=True, eq=False)
 class Counts:
@@ -19,12 +21,18 @@ class Counts:
 
     @cached_property
     def sites(self) -> Floats:
-        """The sites on which a change along each branch could be seen."""
+        """The sites on which a change along each branch could be seen, discounted for repeated changes.
+
+        A Poisson count over that many has the variance of a Jukes-Cantor distance.
+        """
         inner = np.ones(self.tree.num_nodes - self.tree.num_tips)
         sites = subtree_maxima(self.tree.parent, np.append(self.tip_sites.clip(1), inner))
-        if self.basal_pair[0] >= 0:
-            sites[list(self.basal_pair)] = sites[list(self.basal_pair)].min()
-        return sites
+        lengths, pair = self.tree.lengths.copy(), list(self.basal_pair)
+        if pair[0] >= 0:
+            sites[pair], lengths[pair] = sites[pair].min(), lengths[pair].sum()
+        lengths = lengths.clip(1e-12, SATURATED)
+        differing = -0.75 * np.expm1(-lengths / 0.75)
+        return sites * lengths * (1 - differing / 0.75) ** 2 / (differing * (1 - differing))
 
     @cached_property
     def changes(self) -> Floats:

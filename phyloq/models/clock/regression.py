@@ -19,7 +19,7 @@ EXACT = 1e-24
 
 
 class Messages(NamedTuple):
-    """Each says that a node lies `rate * date - length` along the clock, and what the rate costs beyond it."""
+    """Each puts a node `rate * date - length` along the clock, and has a quadratic cost for the rate."""
 
     variance: Floats
     date: Floats
@@ -29,14 +29,11 @@ class Messages(NamedTuple):
     length_squares: Floats
 
 
-def weighting(counts: Counts, changes: Floats) -> Floats:
-    """The variance to give a branch's length, which is nil on an inner branch without a change.
-
-    So nothing here depends on how a polytomy is resolved.
-    """
-    added = np.minimum(changes, 1.0)
+def branch_variances(counts: Counts) -> Floats:
+    """These are nil on an inner branch without a change, so it does not matter how a polytomy is resolved."""
+    added = np.minimum(counts.changes, 1.0)
     added[: counts.tree.num_tips] = 1.0
-    return (changes + added) / counts.sites**2
+    return (counts.changes + added) / counts.sites**2
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,10 +48,16 @@ class Regression:
 
     @classmethod
     def of(
-        cls, counts: Counts, ages: Floats, age_variances: Floats, rate: float, rooted: bool = True
+        cls,
+        counts: Counts,
+        ages: Floats,
+        age_variances: Floats,
+        rate: float,
+        rooted: bool = True,
+        variances: Floats | None = None,
     ) -> "Regression":
-        """`rate` need only be rough: it weighs the uncertain dates."""
-        tree, variances = counts.tree, weighting(counts, counts.changes)
+        """`rate` need only be rough: it weighs the uncertain dates. `variances` are the branches'."""
+        tree, variances = counts.tree, branch_variances(counts) if variances is None else variances
         stated = np.where(np.isfinite(age_variances), age_variances, 0.0) * rate**2 + EXACT
         stated[np.isinf(age_variances)] = VAGUE
         basal = counts.basal_pair if rooted else (-1, -1)

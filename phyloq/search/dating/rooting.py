@@ -1,6 +1,7 @@
 """The root that suits a clock best, and whether the dates have any bearing on it."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -10,9 +11,10 @@ from phyloq.core.rooting import reroot
 from phyloq.models.clock.counts import Counts
 from phyloq.models.clock.regression import Regression
 from phyloq.search.dating.poisson import Dating, date_counts
-from phyloq.search.dating.polytomies import collapsed, resolve_best
+from phyloq.search.dating.polytomies import collapsed, resolve_best, unsupported
 
-MOST_CANDIDATES = 8
+FEWEST, MOST, TIPS_IN_ALL = 6, 12, 5000
+"""Roots to try by likelihood, of which a small tree can afford more."""
 MARGIN = 15.0
 """How much worse than the best a root's sum of squares may be, for it to be tried by likelihood."""
 PERMUTATIONS = 199
@@ -28,23 +30,41 @@ def root_costs(counts: Counts, calendar: Calendar, rate: float | None) -> tuple[
 
 
 def best_root(counts: Counts, calendar: Calendar, rate: float | None, resolving: bool) -> Counts:
-    """Rank every root of an unrooted tree by least squares, and choose among the best by likelihood."""
-    calendar = replace(calendar, calibrations=())
-    costs = root_costs(counts, calendar, rate)[0]
-    nodes = np.argsort(costs, kind="stable")[:MOST_CANDIDATES]
-    margin = MARGIN * max(costs.min() / counts.tree.num_tips, 1.0)
+    """Try by likelihood the roots of an unrooted tree that least squares ranks best, and then climb."""
+    tree, calendar = counts.tree, replace(calendar, calibrations=())
 
+    @cache
     def date(node: int) -> tuple[Dating, Counts]:
-        rooted = counts.on(reroot(counts.tree, node))
+        rooted = counts.on(reroot(tree, node))
         if not resolving:
             return date_counts(rooted, calendar, rate), rooted
         return resolve_best(collapsed(rooted, calendar, keep_root=True), calendar, rate)[0], rooted
 
-    candidates = nodes[costs[nodes] <= costs.min() + margin].tolist()
-    dating, rooted = min(map(date, candidates), key=lambda pair: pair[0].deviance)
+    # Nodes that no change separates are one place.
+    empty, places = unsupported(counts, calendar) & resolving, np.arange(tree.num_nodes)
+    for node in np.flatnonzero(empty)[::-1]:
+        places[node] = places[tree.parent[node]]
+    costs = np.where(empty[:-1], np.inf, root_costs(counts, calendar, rate)[0])
+    ranked = np.argsort(costs, kind="stable")[: tree.root - empty.sum()]
+    close = ranked[costs[ranked] <= costs.min() + MARGIN * max(costs.min() / tree.num_tips, 1.0)]
+    candidates = close[: min(max(TIPS_IN_ALL // tree.num_tips, FEWEST), MOST)].tolist()
+    candidates.append(_root_to_tip_root(counts, calendar, rate))
+    best, ends = -1, np.column_stack((places[ranked], places[tree.parent[ranked]]))
+    while (better := min(candidates, key=lambda node: date(node)[0].deviance)) != best:
+        best = better
+        adjacent = ranked[np.isin(ends, places[[best, tree.parent[best]]]).any(axis=1)]
+        candidates = [best, *adjacent[:FEWEST].tolist()]
+    dating, rooted = date(best)
     shares = np.zeros(rooted.tree.num_nodes)
     shares[list(rooted.basal_pair)] = dating.expected[list(dating.counts.basal_pair)]
     return rooted.on(rooted.tree.with_lengths(rooted.shared(rooted.tree.lengths, shares)))
+
+
+def _root_to_tip_root(counts: Counts, calendar: Calendar, rate: float | None) -> int:
+    """The root of ordinary regression, which is what is left when only the tips' own branches vary."""
+    ages, variances = calendar.moments(counts.tree)
+    on_tips = 1.0 * (np.arange(counts.tree.num_nodes) < counts.tree.num_tips)
+    return int(Regression.of(counts, ages, variances, 0.0, False, on_tips).root_costs(rate)[0].argmin())
 
 
 def temporal_signal(counts: Counts, calendar: Calendar) -> tuple[float, float]:

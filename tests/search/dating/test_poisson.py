@@ -36,7 +36,7 @@ def test_it_reaches_the_maximum_that_a_general_solver_finds(seed):
         return all_ages[tree.parent[:-1]] - all_ages[:-1]
 
     def cost(x):
-        expected = counts.pooled(np.append(durations(x), 0) * x[-1])
+        expected = counts.pooled(np.append(durations(x), 0) * x[-1] * counts.sites / 1000)
         return np.sum(expected - changes * np.log(expected.clip(1e-12)))
 
     bounds = [(calendar.youngest[0], calendar.oldest[0])] + [(0, None)] * 9
