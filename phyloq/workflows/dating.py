@@ -74,9 +74,6 @@ def _count_changes(run: Run, job: Job, tree: Tree) -> tuple[Counts, Values]:
     provider = FreeBranches(tree, alignment.num_sites, not plan.depends_on_root)
     model = Model(provider, [plan.build(tree, run.threads)])
     start = {name: value for name, value in (job.start or {}).items() if name != LENGTHS}
-    given = model.values[LENGTHS]  # These may be in years.
-    scaled = [given, *(given * (mean / given.mean()) for mean in (1e-4, 1e-3, 1e-2, 1e-1))]
-    start[LENGTHS] = max(scaled, key=lambda lengths: model.log_likelihood(model.values | {LENGTHS: lengths}))
     values = maximise(model, start, tolerance=COUNT_TOLERANCE).values
     tip_sites = np.array(
         [np.count_nonzero(row != alignment.alphabet.missing_code) for row in alignment.codes]

@@ -1,5 +1,6 @@
 """Branch lengths from node ages and a rate."""
 
+from copy import copy
 from dataclasses import replace
 from typing import Any, Self
 
@@ -45,7 +46,9 @@ class StrictClock(Provider):
             self._configured(replace(vague(RATE, rate), information=expected.sum() + 1), setup.rate),
             Parameter(AGES, self._ages, ages, None, labels, information, reported=False),
         ]
-        self._prior = None
+        self._prior, self._undated = None, np.flatnonzero(~setup.calendar.dated)
+        known = start.ages[: tree.num_tips][setup.calendar.dated]
+        self._sampling_times = known.mean(), known.std() or height / 4
         if setup.sampling and not setup.fixed_ages:
             serial = setup.calendar.is_serial
             self._prior = TREE_PRIORS[setup.tree_prior](tree, height, serial, setup.tree_settings)
@@ -105,6 +108,12 @@ class StrictClock(Provider):
         if self._densities:
             density, gradient = self._calibrate(ages)
             total, for_ages = total + density, for_ages + gradient
+        if len(self._undated):
+            # Like the other dates, with Student's tails. A flat prior on each would favour a slow clock.
+            centre, scale = self._sampling_times
+            scores = (ages[self._undated] - centre) / scale
+            total -= 2.5 * np.log1p(scores**2 / 4).sum()
+            for_ages[self._undated] -= 5 * scores / (4 + scores**2) / scale
         gradients[AGES] = for_ages.take(self._ages.free)
         return total, gradients
 
@@ -144,6 +153,7 @@ class RelaxedClock(StrictClock):
         # Leaving one change to the exact likelihood makes the integral exact for a change that could as
         # well have happened on another branch.
         self._changes = np.round(changes) if setup.sampling else np.floor(changes - 0.3).clip(0)
+        self._sites = start.sites
         self._scored = np.setdiff1d(np.arange(tree.root), self._pair[1:])
         self._last: tuple[tuple[Floats, ...], tuple[float, Floats, Floats]] | None = None
         typical = start.values[RATE][0] * np.mean(start.ages[tree.parent[:-1]] - start.ages[:-1])
@@ -161,6 +171,11 @@ class RelaxedClock(StrictClock):
                 Parameter(SCORES, Real(size), np.zeros(size), None, labels, reported=False)
             )
 
+    def tempered(self, power: float) -> Self:
+        clock = copy(self)
+        clock._changes, clock._sites, clock._last = power * self._changes, power * self._sites, None
+        return clock
+
     def _table(self, values: Values) -> tuple[float, Floats, Floats]:
         """The kernels' term and table, and the durations. One evaluation of the model asks three times."""
         key, last = (
@@ -170,7 +185,7 @@ class RelaxedClock(StrictClock):
         if last and all(new is old for new, old in zip(key, last[0], strict=True)):
             return last[1]
         durations, expected = super().branches(values)
-        arguments = (expected, values[DISPERSION][0], self._changes, self.start.sites, *self._pair)
+        arguments = (expected, values[DISPERSION][0], self._changes, self._sites, *self._pair)
         term, table = (
             standardised_lengths(values[SCORES], *arguments)
             if self.setup.sampling
