@@ -65,7 +65,7 @@ TEMPLATE = """<?xml version="1.0" standalone="yes"?>
 
 
 def beast_xml(alignment: Path, tree: Tree, priors: Mapping[str, tuple[float, float]], steps: int) -> str:
-    """With the usual operators less those on the topology. Each prior is a lognormal's log mean and log s.d."""
+    """With the usual operators less those on the topology. A prior is a lognormal's log mean and s.d."""
     taxa = (
         f'<taxon id="{name}"><date value="{depth!r}" direction="forwards" units="years"/></taxon>'
         for name, depth in zip(tree.names, tree.depths().tolist(), strict=False)

@@ -19,15 +19,14 @@ import numpy as np
 import phyloq
 from benchmarks.beast import beast_xml
 from benchmarks.harness import DATA, Measured, available, fit, header, measure, row
-
 from phyloq.core.arrays import Floats
 from phyloq.core.editing import reorder_tips
+from phyloq.core.findings import Table
 from phyloq.core.random_trees import coalescent, named_tree
 from phyloq.core.splits import mrca
 from phyloq.core.tree import Tree
 from phyloq.inference.diagnostics import diagnose
 from phyloq.io.newick import format_newick, parse_newick
-from phyloq.core.findings import Table
 from phyloq.io.tables import read_table, write_table
 from phyloq.io.trees import read_tree
 
@@ -53,14 +52,16 @@ def treetime(folder: Path, alignment: Path, traits: Path, tree: Path) -> tuple[f
     return seconds, parse_newick(text[text.index("=(") + 1 :].splitlines()[0]), float(rate)
 
 
-def fit_command(folder: Path, alignment: Path, traits: Path, tree: Path, spec: Any, *more: object) -> Measured:
+def fit_command(
+    folder: Path, alignment: Path, traits: Path, tree: Path, spec: Any, *more: object
+) -> Measured:
     (folder / "spec.json").write_text(json.dumps(spec))
     with chdir(folder):
         return fit(alignment, "--traits", traits, "-t", tree, "-m", "spec.json", *more)
 
 
 def simulate(folder: Path, num_tips: int, per_branch: float, seed: int) -> tuple[Tree, float, list[Path]]:
-    """Tips spread over ten years of a coalescent. The inputs' tree has the true topology, and no root or dates."""
+    """Tips spread over ten years of a coalescent. The input tree has the true topology, but not its root."""
     rng = np.random.default_rng(seed)
     ages = rng.uniform(0, 10, num_tips)
     tree = named_tree(*coalescent(ages - ages.min(), min(num_tips / 10, 50), rng))
@@ -94,18 +95,29 @@ def node_error(truth: Tree, estimate: Tree) -> float:
 
 
 def accuracy(work: Path, replicates: int, num_tips: int = 50) -> None:
-    print(f"\n{replicates} simulations of {num_tips} tips; percentages of the true rate, or of the true height.")
+    print(
+        f"\n{replicates} simulations of {num_tips} tips; percentages of the true rate, or of the true height."
+    )
     kinds = ("mean error (s.e.)", "r.m.s.", "covered")
-    header("Changes a branch", "Method", *(f"{x}: {kind}" for x in ("Rate", "Root") for kind in kinds), "Nodes: r.m.s.")
+    header(
+        "Changes a branch",
+        "Method",
+        *(f"{x}: {kind}" for x in ("Rate", "Root") for kind in kinds),
+        "Nodes: r.m.s.",
+    )
     for per_branch, methods in ((10, ["ml"]), (1.5, ["ml", "mcmc"])):
         scores: dict[str, list[list[float]]] = {}
         for seed in range(replicates):
-            for method, score in _score(work / f"accuracy_{per_branch}" / str(seed), num_tips, per_branch, seed, methods):
+            for method, score in _score(
+                work / f"accuracy_{per_branch}" / str(seed), num_tips, per_branch, seed, methods
+            ):
                 scores.setdefault(method, []).append(score)
         for method, listed in scores.items():
             table = 100 * np.array(listed)
             mean, error, rms = table.mean(0), table.std(0) / len(table) ** 0.5, np.sqrt((table**2).mean(0))
-            cells = [cell for i in (0, 2) for cell in (f"{mean[i]:+.1f} ({error[i]:.1f})", rms[i], mean[i + 1])]
+            cells = [
+                cell for i in (0, 2) for cell in (f"{mean[i]:+.1f} ({error[i]:.1f})", rms[i], mean[i + 1])
+            ]
             row(per_branch, method, *("" if "nan" in str(cell) else cell for cell in [*cells, mean[4]]))
 
 
@@ -149,11 +161,18 @@ def real(work: Path, names: list[str]) -> None:
         table, undated = read_table(traits), {line.split("\t")[0] for line in moved if line.endswith("--")}
         dates = dict(zip(table.names, table.columns["date"], strict=True)) | dict.fromkeys(undated, "")
         write_table(folder / "dates.tsv", Table(["name", "date"], dates.items()))
-        common = {"traits": folder / "dates.tsv", "tree": folder / "treetime.nwk", "threads": 1, "quiet": True}
+        common = {
+            "traits": folder / "dates.tsv",
+            "tree": folder / "treetime.nwk",
+            "threads": 1,
+            "quiet": True,
+        }
         kept = spec | {"clock": spec["clock"] | {"polytomies": "keep", "outliers": "keep"}}
         ours = phyloq.fit(alignment, model=kept, root="keep", **common)
         theirs = phyloq.fit(alignment, model=spec, fix_lengths=True, **common)
-        rate, root = (measured.result["parameters"][key]["estimate"] for key in ("clock.rate", "tree.root_date"))
+        rate, root = (
+            measured.result["parameters"][key]["estimate"] for key in ("clock.rate", "tree.root_date")
+        )
         row(
             name,
             f"{measured.cpu:.2f}, {seconds:.1f}",
@@ -170,7 +189,8 @@ def beast(work: Path, num_tips: int = 20, steps: int = 2_000_000) -> None:
     _, _, (alignment, traits, _) = simulate(folder, num_tips, 10, 1)
     priors = {"clock.rate": (-5.0, 2.0), "tree.population_size": (1.0, 2.0)}
     rate, size = (
-        {"prior": {"distribution": "lognormal", "log_mean": mean, "log_sd": sd}} for mean, sd in priors.values()
+        {"prior": {"distribution": "lognormal", "log_mean": mean, "log_sd": sd}}
+        for mean, sd in priors.values()
     )
     spec = {
         "sequence": {"model": "HKY{4}+FQ"},
@@ -189,7 +209,9 @@ def beast(work: Path, num_tips: int = 20, steps: int = 2_000_000) -> None:
     # Antithetic draws can be worth more than their number for a mean, but not for a quantile.
     sizes = np.array([diagnose(draws).ess.clip(0, draws[..., 0].size) for draws in both])
     scores = (means[0] - means[1]) / np.sqrt((sds**2 / sizes).sum(0))
-    print(f"\n{num_tips} tips. Each pair is phyloq, in {seconds:.1f} CPU s, then BEAST, in {their_seconds:.1f}.")
+    print(
+        f"\n{num_tips} tips. Each pair is phyloq, in {seconds:.1f} CPU s, then BEAST, in {their_seconds:.1f}."
+    )
     header("Parameter", "Mean", "S.d.", "Difference in Monte Carlo errors", "ESS a second", "Ratio")
     for index, name in enumerate(names):
         speeds = sizes[:, index] / [seconds, their_seconds]
@@ -209,7 +231,9 @@ def large(work: Path, num_tips: int) -> None:
     for model in ("strict", "relaxed"):
         spec = {"sequence": {"model": "HKY+G4"}, "clock": {"dates": "date", "model": model}}
         measured = fit_command(folder, *inputs, spec)
-        found, height = (measured.result["parameters"][key]["estimate"] for key in ("clock.rate", "tree.height"))
+        found, height = (
+            measured.result["parameters"][key]["estimate"] for key in ("clock.rate", "tree.height")
+        )
         errors = f"{found / rate - 1:+.1%}", f"{height / truth.depths().max() - 1:+.1%}"
         row(num_tips, model, measured.cpu, measured.megabytes, *errors, measured.result["converged"])
 

@@ -178,7 +178,9 @@ def _check_rate(setup: Setup, place: Place) -> None:
         return
     rate, span = setup.rate.value[0], setup.calendar.youngest.max() - setup.calendar.oldest.min()
     if not 1 / EXTREME_RATE < rate < EXTREME_RATE or rate * span > MOST_SUBSTITUTIONS:
-        raise place.error(f"{rate:g} is out of range. Give substitutions per site in the dates' unit of time.")
+        raise place.error(
+            f"{rate:g} is out of range. Give substitutions per site in the dates' unit of time."
+        )
 
 
 def _require_time_scale(setup: Setup, place: Place, sampling: bool, inputs: Inputs) -> None:
@@ -228,7 +230,7 @@ class ClockPlan(Plan):
 
     def describe(self) -> str:
         calendar = self.setup.calendar
-        words = [self.section.model]
+        words: list[str] = [self.section.model]
         words += [f"{calendar.dated.sum():,} dated tips"] * (self.section.dates is not None)
         words += [f"{count} calibration{'s' * (count > 1)}"] if (count := len(calendar.calibrations)) else []
         return ", ".join(words + [f"{self.setup.tree_prior} prior"] * self.setup.sampling)

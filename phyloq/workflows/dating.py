@@ -60,9 +60,8 @@ def prepare(run: Run, job: Job) -> None:
         reversible=reversible,
     )
     plan = job.plans["clock"] = replace(plan, setup=setup, prepared=prepared)
-    dating, prior_values = prepared.dating, {}
-    if sampling and not job.fix_lengths:
-        dating, prior_values = _typical(run, plan, prepared)
+    samples_ages = sampling and not job.fix_lengths
+    dating, prior_values = _typical(run, plan, prepared) if samples_ages else (prepared.dating, {})
     _start_from(job, dating, _excess(plan, prepared.dating), prior_values)
     job.start = values if sampling else values | _fit_traits(run, job)
 

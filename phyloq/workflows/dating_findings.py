@@ -24,8 +24,8 @@ def describe_preparation(job: Job, plan: ClockPlan, prepared: Prepared, find_roo
         )
     if prepared.lacks_signal and not plan.setup.rate.fixed and not prepared.calendar.is_calibrated:
         warnings.append(
-            "The dates show no clear temporal signal: shuffled dates often fit as well. Do not rely on the rate "
-            "or the dates unless clock.rate or a calibration sets the time scale."
+            "The dates show no clear temporal signal: shuffled dates often fit as well. Do not rely on "
+            "the rate or the dates. Give clock.rate or a calibration to set the time scale."
         )
     if prepared.outliers.any():
         names = [tree.names[tip] for tip in np.flatnonzero(prepared.outliers)]
@@ -40,7 +40,8 @@ def describe_preparation(job: Job, plan: ClockPlan, prepared: Prepared, find_roo
         notes.append("The tree was rooted where the clock fits best; --root keep would keep its root.")
     if num_added := tree.num_nodes - len(prepared.given):
         notes.append(
-            f"Polytomies were resolved by date, with {num_added:,} branches for which the sequences show no change."
+            f"Polytomies were resolved by date, with {num_added:,} branch{'es' * (num_added > 1)} on which "
+            "the sequences show no change."
         )
     if job.method == "mcmc":
         notes.append("The topology and the root are held fixed, so the intervals leave out doubt about them.")
@@ -72,7 +73,7 @@ def describe_dating(
         columns["calendar_date"] = [calendar_date(time) if 1 <= time < 9999 else None for time in times]
     columns["rate"] = annotations["rate"]
     outliers = [tree.names[tip] for tip in np.flatnonzero(prepared.outliers)]
-    results = {
+    results: dict[str, Any] = {
         "model": plan.section.model,
         "date_format": plan.section.date_format or ("age" if calendar.present is None else "decimal"),
         "outliers": outliers,

@@ -52,7 +52,7 @@ def add_clock_intervals(plan: ClockPlan, fit: Fit) -> tuple[Floats, Floats]:
 
 
 def add_other_intervals(run: Run, job: Job, fit: Fit) -> None:
-    """Find them at the fitted ages, and widen the traits' by what the ends of the rate's interval do to them."""
+    """Find them at the fitted ages, and widen the traits' by refitting at each end of the rate's."""
     from phyloq.workflows.intervals import add_intervals
 
     clock = cast(StrictClock, fit.model.provider)

@@ -69,7 +69,7 @@ def standardised_lengths(
 ) -> tuple[float, Floats]:
     """Lengths from scores whose posterior hardly depends on the other parameters, and the scores' log prior.
 
-    With u = 1 - exp(-exp(score)) and E = -log(1 - u^(1 + 1/a)), the length is (1 + a) E^(1/sqrt(1 + a)) / rate.
+    With u = 1 - exp(-exp(score)) and E = -log(1 - u^(1 + 1/a)), b = (1 + a) E^(1/sqrt(1 + a)) / rate.
     That follows the gamma's quantiles from shapes near 0 to large ones. The Jacobian makes it exact.
     """
     table, term, log_dispersion = np.zeros((7, len(expected))), 0.0, math.log(dispersion)

@@ -24,8 +24,8 @@ def age_limits(tree: Tree, calendar: Calendar) -> tuple[Floats, Floats]:
     for number, (node, _) in enumerate(calendar.calibrated(tree), 1):
         if from_children[node] >= oldest[node] or youngest[node] > oldest[node]:
             raise InputError(
-                f"Calibration {number} gives its ancestor an age of at most {oldest[node]:g}, but other dates "
-                f"at or below that node make it at least {least[node]:g}. Correct the ages, or the root."
+                f"Calibration {number} gives its node an age of at most {oldest[node]:g}, but other dates "
+                f"at or below it make it at least {least[node]:g}. Correct the ages, or the root."
             )
     return least, oldest
 

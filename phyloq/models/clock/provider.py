@@ -147,7 +147,7 @@ class RelaxedClock(StrictClock):
     def __init__(self, tree: Tree, setup: Setup, start: Start) -> None:
         super().__init__(tree, setup, start)
         basal, changes = tree.children_of(tree.root).tolist(), start.changes.copy()
-        self._pair = tuple(basal) if len(basal) == 2 and setup.reversible else (-1, -1)
+        self._pair = (basal[0], basal[1]) if len(basal) == 2 and setup.reversible else (-1, -1)
         if self._pair[0] >= 0:
             changes[basal[0]] += changes[basal[1]]
         # Leaving one change to the exact likelihood makes the integral exact for a change that could as

@@ -17,7 +17,7 @@ MOST_EVENTS = 5_000_000
 def draw_tree(
     model: str, values: Mapping[str, float], num_tips: int, dated: bool, span: float, rng: np.random.Generator
 ) -> Tree:
-    """A coalescent's tips are spread over `span`. A birth-death process dates its own, if they are `dated`."""
+    """A coalescent's tips are spread over `span`. A birth-death process dates its own, if `dated`."""
     growth = values.get("growth_rate", 0.0)
     if model == "birth-death":
         death, proportion = values["death_rate"], values["sampling_proportion"]

@@ -32,7 +32,7 @@ class Correction(NamedTuple):
 def measure_bias(
     best: Dating, given: Ints, calendar: Calendar, fixed_rate: bool, excess: float, resolving: bool
 ) -> Correction:
-    """`excess` is a first guess. A large bias depends on the rate, so it is measured again where it points."""
+    """`excess` is a guess. A large bias depends on the rate, so it is measured again at the new one."""
     factor, truth = 1.0, best
     for _ in range(2):
         rate, deviance = _simulate(truth, given, calendar, fixed_rate, excess, resolving)
@@ -62,6 +62,6 @@ def _simulate(
             dating = resolve_best(collapsed(counts, calendar, keep_root=False), calendar, rate)[0]
         else:
             dating = date_counts(counts, calendar, rate)
-        results.append((dating.rate - weights @ (lengths - truth.expected), dating.deviance))
+        results.append((dating.rate - float(weights @ (lengths - truth.expected)), dating.deviance))
     mean_rate, mean_deviance = np.mean(results, 0).tolist()
     return mean_rate, mean_deviance

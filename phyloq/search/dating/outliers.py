@@ -57,7 +57,9 @@ def find_outliers(counts: Counts, calendar: Calendar, find_root: bool) -> Bools:
         if not _leaves_enough(calendar, revised) or np.array_equal(revised, suspects):
             break
         suspects = revised
-    return _confirm_by_likelihood(rooted, calendar, guilty, np.where(cleared, 0.0, scores / bound), limit)
+    closeness = np.where(cleared, 0.0, scores / bound)
+    closeness[rooted.tree.parent[: len(dated)] == rooted.tree.root] = 1.0  # The root absorbs their residuals.
+    return _confirm_by_likelihood(rooted, calendar, guilty, closeness * dated, limit)
 
 
 def _confirm_by_likelihood(
@@ -101,7 +103,7 @@ def _in_small_clades(tree: Tree, marked: Bools) -> Bools:
 
 
 def _unlike_neighbours(counts: Counts, calendar: Calendar) -> Bools:
-    """Dates to leave out at first: a few wild ones would pull the rate and the root their way, and so hide."""
+    """Dates to leave out at first: wild ones would hide by pulling the rate and the root their way."""
     ages, variances = calendar.moments(counts.tree)
     regression = Regression.of(counts, ages, variances, 0.0, rooted=False)
     gaps = np.where(calendar.dated, np.abs(ages + regression.outside.date)[: counts.tree.num_tips], 0.0)

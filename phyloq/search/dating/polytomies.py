@@ -64,8 +64,8 @@ def resolve_best(counts: Counts, calendar: Calendar, rate: float | None) -> tupl
     """
     if np.diff(counts.tree.child_start).max() <= 2:
         return date_counts(counts, calendar, rate), np.arange(counts.tree.num_nodes)
-    dating, number = date_counts(counts, calendar, rate, 0.1), np.arange(counts.tree.num_nodes)
-    best = None
+    number: Ints = np.arange(counts.tree.num_nodes)
+    dating, best = date_counts(counts, calendar, rate, 0.1), None
     for _ in range(LADDER_ROUNDS):
         tree, number = _ladders(counts.tree, dating.ages[number] + counts.tree.lengths / dating.rate)
         if best and np.array_equal(tree.parent, dating.counts.tree.parent):

@@ -77,8 +77,9 @@ def prepare_dating(
         and dating.rate * span * counts.sites.max() < FEWEST_CHANGES
     ):
         raise InputError(
-            "The dates show no temporal signal: later samples are no further from the root than earlier ones, "
-            "so nothing sets the time scale. Check the dates and the root, or give clock.rate or a calibration."
+            "The dates show no temporal signal: later samples are no further from the root than earlier "
+            "ones, so nothing sets the time scale. Check the dates and the root, or give clock.rate or a "
+            "calibration."
         )
     return Prepared(dating, given, calendar, stated, outliers, signal, counts.tree.num_nodes - len(given))
 

@@ -63,7 +63,7 @@ def best_root(counts: Counts, calendar: Calendar, rate: float | None, resolving:
 def _root_to_tip_root(counts: Counts, calendar: Calendar, rate: float | None) -> int:
     """The root of ordinary regression, which is what is left when only the tips' own branches vary."""
     ages, variances = calendar.moments(counts.tree)
-    on_tips = 1.0 * (np.arange(counts.tree.num_nodes) < counts.tree.num_tips)
+    on_tips = np.where(np.arange(counts.tree.num_nodes) < counts.tree.num_tips, 1.0, 0.0)
     return int(Regression.of(counts, ages, variances, 0.0, False, on_tips).root_costs(rate)[0].argmin())
 
 

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from scipy import integrate
@@ -17,7 +19,7 @@ def test_the_coalescent_matches_its_definition(name, growth):
     tree, size = AWKWARD_TREES[name], 0.7
     ages, expected = ages_of(tree), 0.0
     times = np.unique(ages)
-    for start, end in zip(times, times[1:], strict=False):
+    for start, end in pairwise(times):
         lineages = np.sum((ages[:-1] <= start) & (ages[tree.parent[:-1]] >= end))
         expected -= (
             lineages * (lineages - 1) / 2 * integrate.quad(lambda t: np.exp(growth * t) / size, start, end)[0]

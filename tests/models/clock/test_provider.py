@@ -109,5 +109,5 @@ def test_any_coordinates_give_ordered_ages_within_their_bounds_and_the_right_jac
 def test_a_calibration_younger_than_its_tips_is_refused():
     counts, calendar, _, _ = dated_counts(10, 3)
     calendar = replace(calendar, calibrations=(Calibration(tuple(range(10)), 1.0, 2.0, 1.5, 0.1),))
-    with pytest.raises(InputError, match="Calibration 1 .* at most 2"):
+    with pytest.raises(InputError, match=r"Calibration 1 .* at most 2"):
         Ages(counts.tree, calendar, 10.0)

@@ -9,8 +9,9 @@ from phyloq.core.calendar import Calendar
 from phyloq.core.errors import InputError
 from phyloq.core.rooting import unroot
 from phyloq.core.settings import Setting
-from phyloq.core.splits import clades, mrca
+from phyloq.core.splits import clades
 from phyloq.kernels.clock.polytomies import sweep
+from phyloq.models.clock.counts import Counts
 from phyloq.models.clock.tree_priors import Coalescent
 from phyloq.search.dating.bias import measure_bias
 from phyloq.search.dating.poisson import date_counts
@@ -91,16 +92,20 @@ def test_clean_dates_are_left_alone(per_branch):
     assert not any(prepare(*dated_counts(50, per_branch, seed)[:2]).outliers.any() for seed in range(4))
 
 
-def test_an_early_sample_beside_the_root_is_no_outlier():
+@pytest.mark.parametrize("find_root", [True, False])
+@pytest.mark.parametrize("misdated", [False, True])
+def test_an_early_sample_beside_the_root_is_an_outlier_only_if_its_branch_is_too_short(misdated, find_root):
     counts, calendar, ages, rate = dated_counts(30, 8)
     tree = counts.tree
     parent = np.concatenate(([tree.num_nodes + 1], tree.parent[:-1] + 1, [tree.num_nodes + 1, -1]))
-    lengths = np.concatenate(([rate], tree.lengths[:-1], [41 * rate, 0]))
+    lengths = np.concatenate(([rate], tree.lengths[:-1], [(1 if misdated else 41) * rate, 0]))
     grown = replace(tree, names=("old", *tree.names), parent=parent.astype(np.int32), lengths=lengths)
     dates = np.append(ages[-1] + 40, calendar.oldest)
-    prepared = prepare(type(counts)(grown, np.full(31, 1000.0)), Calendar(dates, dates))
-    assert not prepared.outliers.any()
-    assert mrca(prepared.dating.counts.tree, range(1, 31)) != prepared.dating.counts.tree.root
+    counts = Counts(unroot(grown) if find_root else grown, np.full(31, 1000.0))
+    options = {"find_root": find_root, "resolving": True, "trust_outliers": False}
+    prepared = prepare_dating(counts, Calendar(dates, dates), None, None, **options)
+    assert np.flatnonzero(prepared.outliers).tolist() == [0] * misdated
+    assert prepared.dating.rate == pytest.approx(rate, rel=0.15)
 
 
 def test_the_signal_test_tells_real_dates_from_shuffled_ones():
@@ -132,7 +137,7 @@ def test_the_correction_removes_the_bias_of_the_rate():
 
 
 def test_a_clade_with_one_wrong_year_is_named():
-    counts, calendar, ages, _ = dated_counts(60, 8, 2)
+    counts, calendar, _, _ = dated_counts(60, 8, 2)
     mask = next(mask for mask in clades(counts.tree) if mask.bit_count() == 4)
     members = np.array([bool(mask >> tip & 1) for tip in range(60)])
     wrong = calendar.oldest - 8 * members
