@@ -153,8 +153,12 @@ def real(work: Path, names: list[str]) -> None:
         if alignment.suffix == ".xz":
             (folder / "alignment.fasta").write_bytes(lzma.decompress(alignment.read_bytes()))
             alignment = folder / "alignment.fasta"
-        measured = fit_command(folder, alignment, traits, source / "tree.nwk", spec)
-        seconds, dated, their_rate = treetime(folder, alignment, traits, source / "tree.nwk")
+        tree = source / "tree.nwk"
+        if read_tree(tree).depths().max() > 1:  # TreeTime would take these years for substitutions.
+            refitted = phyloq.fit(alignment, tree=tree, model="HKY+G4", threads=1, quiet=True)
+            (tree := folder / "start.nwk").write_text(refitted.tree)
+        measured = fit_command(folder, alignment, traits, tree, spec)
+        seconds, dated, their_rate = treetime(folder, alignment, traits, tree)
         (folder / "treetime.nwk").write_text(format_newick(dated))
         # Its dates get the best rate and substitution model. We leave undated just the tips that it did.
         moved = (folder / "treetime/dates.tsv").read_text().splitlines()

@@ -185,7 +185,7 @@ class RelaxedClock(StrictClock):
         if last and all(new is old for new, old in zip(key, last[0], strict=True)):
             return last[1]
         durations, expected = super().branches(values)
-        arguments = (expected, values[DISPERSION][0], self._changes, self._sites, *self._pair)
+        arguments: Any = (expected, values[DISPERSION][0], self._changes, self._sites, *self._pair)
         term, table = (
             standardised_lengths(values[SCORES], *arguments)
             if self.setup.sampling
