@@ -31,7 +31,7 @@ def most_credible(trees: Sequence[Tree]) -> Tree:
 class AveragedTrait(DiscreteTrait):
     """The sampler draws the tree too, with each of `trees` equally likely beforehand.
 
-    `tree` is the one that results are shown on, and that is used where the values name none.
+    `tree` is the one that results are shown on, and that gradients use where the values name none.
     """
 
     def __init__(self, trees: Sequence[Tree], *arguments: Any) -> None:
@@ -52,6 +52,18 @@ class AveragedTrait(DiscreteTrait):
     def evaluate(self, values: Values, lengths: Floats) -> Evaluation:
         return super().evaluate(values, lengths)._replace(length_gradient=np.zeros(len(lengths)))
 
+    def log_likelihood(self, values: Values, lengths: Floats) -> float:
+        """Where the values name no tree, the log of the mean over them all."""
+        if TREE in values:
+            return super().log_likelihood(values, lengths)
+        fits = self._fits(values, lengths, np.arange(len(self._trees), dtype=float))
+        return float(np.logaddexp.reduce(fits) - np.log(len(fits)))
+
+    def _fits(self, values: Values, lengths: Floats, choices: Floats) -> Floats:
+        return np.array(
+            [self.log_likelihood(values | {TREE: choice}, lengths) for choice in choices[:, None]]
+        )
+
     def matching_nodes(self, tree: Tree) -> Ints:
         node_of = {clade: node for node, clade in reversed(list(enumerate(clades(tree))))}
         return np.array([node_of.get(clade, -1) for clade in self._clades])
@@ -63,9 +75,9 @@ class AveragedTrait(DiscreteTrait):
         """A Gibbs step among the current tree and a few others, chosen at random."""
         count = len(self._trees)
         others = 1 + rng.choice(count - 1, min(NUM_PROPOSALS, count - 1), replace=False)
-        choices = ((values[TREE] + np.append(0, others)) % count)[:, None]
-        fits = np.array([self.log_likelihood(values | {TREE: choice}, lengths) for choice in choices])
-        return {TREE: choices[(fits + rng.gumbel(size=len(fits))).argmax()]}
+        choices = (values[TREE] + np.append(0, others)) % count
+        scores = self._fits(values, lengths, choices) + rng.gumbel(size=len(choices))
+        return {TREE: choices[[scores.argmax()]]}
 
     def findings(self, outcome: Outcome) -> Findings:
         findings = super().findings(outcome)
