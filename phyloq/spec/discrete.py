@@ -66,7 +66,8 @@ class Spec(Section):
         Given, doc("`true` adds a normal effect to each log rate. Or their s.d., as a parameter.")
     ] = None
     kernel: Annotated[
-        Literal["squared-exponential", "matern52", "matern32"] | None, doc("For `gp`. Default: the first.")
+        Literal["squared-exponential", "matern52", "matern32"] | None,
+        doc("For `gp`. Default: `squared-exponential`."),
     ] = None
     variance: Annotated[Given, doc("For `gp`, the variance of each predictor's curve.")] = None
     length_scale: Annotated[Given, doc("For `gp`, each curve's length scale in s.d. of its predictor.")] = (

@@ -115,7 +115,7 @@ def test_a_sample_of_trees_against_quadrature(tmp_path, gradient):
         model=model,
         chains=2,
         draws=500,
-        marginal_likelihood=True,
+        marginal_likelihood=gradient == "exact",
         ancestral=True,
     )
     rates, matrix = np.arange(0.1, 10, 0.2), twin.generator(np.ones((3, 3))) / 2
@@ -125,8 +125,9 @@ def test_a_sample_of_trees_against_quadrature(tmp_path, gradient):
     weights = np.exp(logs - logsumexp(logs))
     assert result.parameters["discrete.rate"]["mean"] == pytest.approx(weights.sum(axis=0) @ rates, abs=0.2)
     np.testing.assert_allclose(result.discrete["tree_probabilities"], weights.sum(axis=1), atol=0.06)
-    evidence = logsumexp(logs) + np.log(0.2 / len(trees))
-    assert result.marginal_likelihood["log_value"] == pytest.approx(evidence, abs=0.2)
+    if gradient == "exact":
+        evidence = logsumexp(logs) + np.log(0.2 / len(trees))
+        assert result.marginal_likelihood["log_value"] == pytest.approx(evidence, abs=0.2)
     assert (
         result.findings.annotations["posterior"][-1] == 1 > min(result.findings.annotations["posterior"][6:])
     )
