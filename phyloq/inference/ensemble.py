@@ -13,7 +13,17 @@ import numpy as np
 from phyloq.core.arrays import Floats
 from phyloq.inference.diagnostics import Diagnostics, diagnose
 from phyloq.inference.metric import Metric, num_points_wanted
-from phyloq.inference.sampler import LIKELIHOOD, NUMBERS, Chain, Leg, Records, Sampler, Start, Travelled
+from phyloq.inference.sampler import (
+    DENSITIES,
+    LIKELIHOOD,
+    NUMBERS,
+    Chain,
+    Leg,
+    Records,
+    Sampler,
+    Start,
+    Travelled,
+)
 
 R_HAT_LIMIT = 1.01
 WINDOWS = (8, 16, 32, 64, 128, 256, 512)
@@ -68,8 +78,12 @@ class Ensemble:
 
     @classmethod
     def restore(cls, state: dict[str, Any]) -> Self:
-        chains = [Chain(**chain) for chain in state["chains"]]
-        return cls(**state | {"chains": chains, "metric": Metric(*state["metric"])})
+        ensemble = cls(**state)
+        ensemble.chains, ensemble.metric = (
+            [Chain(**chain) for chain in state["chains"]],
+            Metric(*state["metric"]),
+        )
+        return ensemble
 
     @property
     def num_draws(self) -> int:
@@ -210,7 +224,7 @@ class Ensemble:
     def _has_settled(self, cost: float) -> bool:
         """Whether the chains agree, and more tuning is unlikely to repay its cost."""
         r_hat = diagnose(self.draws(NUMBERS)).r_hat
-        agreed = max(r_hat[:3].max(), np.quantile(r_hat, 0.9)) < 1.2
+        agreed = bool(max(r_hat[: len(DENSITIES)].max(), np.quantile(r_hat, 0.9)) < 1.2)
         return agreed and (cost < 20 or (self.window >= 4 and cost > 0.8 * self.cost))
 
     def _clear(self) -> None:

@@ -153,7 +153,7 @@ class Sampler:
 
     def _initial_latent(self, x: Floats, rng: np.random.Generator) -> Values:
         self._condition({})
-        values, latent = self.posterior.values(x), {}
+        values, latent = self.posterior.values(x), dict[str, Floats]()
         branches = self.model.provider.branches(values)
         for component in () if self.stone else self.model.components:
             latent |= component.initial_latent(values, component.lengths(branches), rng)
