@@ -10,13 +10,14 @@ import numpy as np
 
 from phyloq.core.arrays import Floats, Values
 from phyloq.inference.metric import probe_scales
+from phyloq.models.branches import LONGEST
 from phyloq.models.coordinates import Coordinates
 from phyloq.models.model import Model
 from phyloq.models.parameters import Parameter
 from phyloq.models.parts import Branches
 from phyloq.models.transforms import Real, SoftRoots, SquareRoots
 
-WIDEST = 3.0
+WIDEST = 1.5
 """A direction with a larger standard error, in log-like units, is too flat for a Gaussian to describe."""
 _STEP = 1e-3
 _RIDGE = 1e-6
@@ -47,7 +48,10 @@ class Surface:
         )
 
     def numbers(self, x: Floats) -> Floats:
-        return np.array([*self.model.summarise(self.coordinates.values(x)).values()], np.float64)
+        try:
+            return np.array([*self.model.summarise(self.coordinates.values(x)).values()], np.float64)
+        except np.linalg.LinAlgError:  # A trial point may lie far from anything that the data allow.
+            return np.full(len(self.names), np.nan)
 
     def slope(self, x: Floats, shift: Floats) -> Floats:
         """Each number's derivative along a small shift."""
@@ -160,5 +164,5 @@ def _smooth_at_zero(parameter: Parameter) -> Parameter:
     """In square roots, a branch whose best length is zero is at an ordinary maximum."""
     transform = parameter.transform.for_sampler()
     if isinstance(transform, SoftRoots):
-        return replace(parameter, transform=SquareRoots(transform.size, 0.25 / transform.num_sites))
+        return replace(parameter, transform=SquareRoots(transform.size, 0.25 / transform.num_sites, LONGEST))
     return parameter

@@ -7,13 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from phyloq.core.arrays import Floats, Values
-from phyloq.inference.curvature import WIDEST, Curvature, Surface
+from phyloq.inference.curvature import Curvature, Surface
 from phyloq.inference.lbfgs import climb
 from phyloq.models.model import Model
 
 QUANTILE = 1.959963984540054
 MAX_PROFILES_FOR_LAPLACE = 200
 _TOLERANCE = 2e-3
+_MOST_FALL = 8.0
 
 
 class Bounds(NamedTuple):
@@ -75,6 +76,8 @@ def _laplace(curvature: Curvature, index: int, estimate: float, gradient: Floats
 
 def _profile(curvature: Curvature, index: int, estimate: float) -> Bounds:
     profile = _Profile(curvature, index)
+    if not profile.is_smooth():
+        return Bounds(None, None, False)
     ends = [profile.end(-1.0), profile.end(1.0)]
     size = max(abs(estimate), *(abs(value) for value, closed in ends if closed), 1e-300)
 
@@ -100,40 +103,67 @@ class _Profile:
         self._curvature, self._surface, self._index = curvature, curvature.surface, index
         self._top = self._surface(self._surface.peak)[0]
 
+    def is_smooth(self) -> bool:
+        """False where the number changes wildly within a fraction of a standard error, as near a pole."""
+        normal = self._normal(np.zeros(len(self._surface.peak)))
+        near, far = (
+            (self._number(step * normal) - self._number(-step * normal)) / step for step in (1e-3, 1e-2)
+        )
+        return 0.5 * far < near < 2 * far
+
     def end(self, sign: float) -> tuple[float, bool]:
         """The number's furthest value on one side, and whether it is the likelihood that stops it there."""
         origin = np.zeros(len(self._surface.peak))
         inner = start = _Station(origin, 0.0, self._number(origin))
         step = QUANTILE
-        for _ in range(40):
-            outer = self._settle(inner.z + sign * step * self._normal(inner.z))
+        for _ in range(60):
+            trial, step = self._advance(inner, sign, step)
+            if trial is None:
+                break
+            outer = self._settle(trial)
             if outer.root > QUANTILE - _TOLERANCE:
                 z = self._close_in(inner, outer)
-                return self._number(z), not self._blocked(z)
-            gain, travelled = sign * (outer.number - inner.number), abs(outer.number - start.number)
-            if not 1e-6 * travelled < gain < np.inf and (outer.root < 1.5 or gain == 0):
-                return (outer if gain > 0 else inner).number, False
+                return self._number(z), not self._blocked(z, start.number)
+            if abs(outer.number - inner.number) < 1e-6 * abs(outer.number - start.number):
+                break
             rise = (outer.root - inner.root) / step
             inner, step = outer, min(2 * step, 1.2 * (QUANTILE - outer.root) / rise if rise > 0 else np.inf)
         return inner.number, False
+
+    def _advance(self, inner: _Station, sign: float, step: float) -> tuple[Floats | None, float]:
+        """Shorten a step until it takes the number further, and keeps near enough to the ridge to find it."""
+        direction, floor = sign * self._normal(inner.z), self._top - inner.root**2 / 2 - _MOST_FALL
+        for _ in range(20):
+            z = inner.z + step * direction
+            if (
+                0 < sign * (self._number(z) - inner.number) < np.inf
+                and self._surface(self._point(z))[0] > floor
+            ):
+                return z, step
+            step /= 2
+        return None, step
 
     def _close_in(self, inner: _Station, outer: _Station) -> Floats:
         for iteration in range(60):
             share = (QUANTILE - inner.root) / (outer.root - inner.root)
             if min(QUANTILE - inner.root, outer.root - QUANTILE) < _TOLERANCE:
                 break
-            if iteration % 3 == 2 or outer.root > 3 * QUANTILE:
+            if iteration % 3 == 2:
                 share = 0.5
             middle = self._settle(inner.z + share * (outer.z - inner.z))
             inner, outer = (middle, outer) if middle.root < QUANTILE else (inner, middle)
         return inner.z + share * (outer.z - inner.z)
 
-    def _blocked(self, z: Floats) -> bool:
+    def _blocked(self, z: Floats, estimate: float) -> bool:
         """Whether the ridge has only fallen because it ran into a distant bound of the optimiser's."""
         surface, x = self._surface, self._point(z)
-        distant = np.abs(x - surface.peak) > WIDEST
-        at_bound = (x < surface.lower + 0.1) | (x > surface.upper - 0.1)
-        return bool((distant & at_bound & (np.abs(surface(x)[1]) * surface.units > 0.1)).any())
+        at_bound = (np.abs(x - surface.peak) > 3) & ((x < surface.lower + 0.1) | (x > surface.upper - 0.1))
+        if not at_bound.any():
+            return False
+        sways = np.abs(self._curvature.jacobian(x, [self._index])[0] * x) > 0.1 * abs(
+            self._number(z) - estimate
+        )
+        return bool((at_bound & (sways | (np.abs(surface(x)[1]) * surface.units > 0.1))).any())
 
     def _point(self, z: Floats) -> Floats:
         return self._curvature.point(z).clip(self._surface.lower, self._surface.upper)
@@ -168,7 +198,7 @@ class _Profile:
                     z, value = trial, trial_value
                     break
             exact = abs(peak.value - value) < _TOLERANCE and np.linalg.norm(move) < 0.2
-            if exact or not value - before > _TOLERANCE / 4 or self._top - peak.value > 20:
+            if exact or not value - before > _TOLERANCE / 4:
                 break
         return _Station(z, math.sqrt(2 * max(self._top - value, 0)), number)
 

@@ -164,8 +164,9 @@ class SoftRoots(Transform):
 class SquareRoots(Transform):
     """t = unit x^2, which is smooth through 0, and so is no bijection."""
 
-    def __init__(self, size: int, unit: float) -> None:
-        self.size, self.unit = size, unit
+    def __init__(self, size: int, unit: float, largest: float) -> None:
+        self.size, self.unit, self.upper = size, unit, np.sqrt(largest / unit)
+        self.lower = -self.upper
 
     def value(self, x: Floats) -> Floats:
         return self.unit * x * x
