@@ -24,12 +24,19 @@ _RIDGE = 1e-6
 
 
 class Surface:
-    """The log-likelihood and the reported numbers as functions of coordinates, those of interest first."""
+    """The log-likelihood and the reported numbers as functions of coordinates, those of interest first.
+
+    Those are the optimiser's, which suit the edges of a range. A redundant direction changes no number.
+    """
 
     def __init__(self, model: Model, values: Values) -> None:
         nuisance = [_smooth_at_zero(each) for each in model.provider.parameters if not each.reported]
         names = {parameter.name for parameter in nuisance}
-        interest = [parameter for parameter in model.parameters if parameter.name not in names]
+        interest = [
+            replace(each, transform=each.transform.for_optimiser())
+            for each in model.parameters
+            if each.name not in names
+        ]
         self.model, self.coordinates = model, Coordinates(interest + nuisance, values)
         self.num_interest, self.names = Coordinates(interest, values).size, list(model.summarise(values))
         self.lower, self.upper, self.units = np.ones((3, self.coordinates.size))

@@ -81,7 +81,7 @@ def test_branch_lengths_are_a_nuisance_as_with_the_whole_hessian():
     model = sequence_model("HKY+G4", tree, alignment)
     values, laplace = fitted_intervals(model, False)
     surface = Surface(model, values)
-    covariance = np.linalg.inv(-differences(lambda x: surface(x)[1], surface.peak))
+    covariance = np.linalg.pinv(-differences(lambda x: surface(x)[1], surface.peak), 1e-6)
     jacobian = differences(surface.numbers, surface.peak)
     for name, error in zip(surface.names, np.sqrt(np.diag(jacobian.T @ covariance @ jacobian)), strict=True):
         assert laplace[name].upper - laplace[name].lower == pytest.approx(2 * QUANTILE * error, 0.04)
