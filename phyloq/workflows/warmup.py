@@ -19,6 +19,7 @@ Keywords = dict[str, Any]
 COMMON = {"seed": 1, "threads": 1, "quiet": True}
 MCMC = {"method": "mcmc", "chains": 2, "draws": 5}
 DISCRETE = {"column": "place", "states": ["A", "B", "C"]}
+BINARY = {"column": "place", "states": ["A", "B"]}
 CONTINUOUS = {"columns": ["x", "y"], "model": "OU"}
 CLOCK = {"dates": "date"}
 # Sequence kernels are specialised on the number of states, and on whether there are several rate classes.
@@ -55,10 +56,10 @@ def _exercises(folder: Path) -> Iterator[tuple[str, Keywords, list[Keywords]]]:
         models = [{"sequence": {"model": family + rates, "states": states}} for rates in ("", "+I+G4")]
         asked: list[Keywords] = [{"tree": None, "bootstrap": 10, "alrt": 10, "ancestral": True}]
         asked += [MCMC | {"tree": None}]
-        if name == "DNA":
-            asked += [{"intervals": "laplace"}, {"intervals": "profile"}, MCMC]
+        plain = [{"intervals": "profile"}, MCMC] if name == "DNA" else []
         automatic = {"model": {"sequence": {"states": states}}, "tree": None}
-        yield name, models[1], [automatic, *(each | {"model": model} for model in models for each in asked)]
+        requests = [automatic, *(each | {"model": model} for model in models for each in asked)]
+        yield name, models[1], requests + [each | {"model": models[0]} for each in plain]
 
     (folder / "sizes.csv").write_text("state,size\nA,1\nB,2\nC,4\n")
     predictors = {"size": {"file": str(folder / "sizes.csv"), "as": "origin"}}
@@ -89,8 +90,8 @@ def _exercises(folder: Path) -> Iterator[tuple[str, Keywords, list[Keywords]]]:
         + [{"model": clocks[index % 2] | prior} | MCMC for index, prior in enumerate(priors)],
     )
     for name, family in (("DNA", "HKY"), ("protein", "LG")):
-        genes = [{"sequence": {"model": family + rates}, "discrete": DISCRETE} for rates in ("", "+G4")]
+        genes = [{"sequence": {"model": family + rates}, "discrete": BINARY} for rates in ("", "+G4")]
         linked = [gene | {"qt": {"algorithm": form}} for gene in genes for form in (1, 2, "product")]
         asked = [{"model": model} for model in linked]
-        asked += [{"model": model} | MCMC for model in linked if model["qt"]["algorithm"] != "product"]
+        asked += [{"model": model} | MCMC for model in linked[:2] if name == "DNA"]
         yield f"QT on {name}", genes[1] | {"qt": {"algorithm": 2}}, asked
