@@ -33,7 +33,7 @@ def warm_up() -> None:
         for number, (name, truth, requests) in enumerate(_exercises(Path(folder))):
             started, prefix = time.monotonic(), f"{folder}/{number}"
             with own_log():
-                drawn = {"sites": 60 if "sequence" in truth else None, "prefix": prefix}
+                drawn: Keywords = {"sites": 60 if "sequence" in truth else None, "prefix": prefix}
                 drawn |= {"taxa": 8, "sampling_span": 0.3, "defaults": True, "history": True}
                 simulate(SimulateOptions.checked(COMMON | drawn | {"model": truth}))
                 for request in requests:
@@ -56,7 +56,7 @@ def _exercises(folder: Path) -> Iterator[tuple[str, Keywords, list[Keywords]]]:
         models = [{"sequence": {"model": family + rates, "states": states}} for rates in ("", "+I+G4")]
         asked: list[Keywords] = [{"tree": None, "bootstrap": 10, "alrt": 10, "ancestral": True}]
         asked += [MCMC | {"tree": None}]
-        plain = [{"intervals": "profile"}, MCMC] if name == "DNA" else []
+        plain: list[Keywords] = [{"intervals": "profile"}, MCMC] if name == "DNA" else []
         automatic = {"model": {"sequence": {"states": states}}, "tree": None}
         requests = [automatic, *(each | {"model": model} for model in models for each in asked)]
         yield name, models[1], requests + [each | {"model": models[0]} for each in plain]
