@@ -37,6 +37,7 @@ class Objective:
             self._model = job.build(run.threads)
 
         from phyloq.models.coordinates import Coordinates
+        from phyloq.models.transforms import Simplex
 
         free = {parameter.name for parameter in self._model.parameters if not parameter.fixed}
         values = self._model.values | {name: x for name, x in (job.start or {}).items() if name in free}
@@ -44,11 +45,10 @@ class Objective:
         self.start = self._coordinates.vector(values)
         self.names = []
         for parameter, transform, _ in self._coordinates.blocks:
-            elements = parameter.element_names
             # A simplex has a coordinate for every share but the first.
-            is_elementwise = len(elements) - transform.size in (0, 1)
+            elements = parameter.element_names[isinstance(transform, Simplex) :]
             numbered = [f"{parameter.name}[{index}]" for index in range(transform.size)]
-            self.names += elements[-transform.size :] if is_elementwise else numbered
+            self.names += elements if len(elements) == transform.size else numbered
         self._blas = SingleThreadedBlas()
 
     def _checked(self, x: ArrayLike) -> Floats:
