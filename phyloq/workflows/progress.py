@@ -37,8 +37,14 @@ class Progress:
             from tqdm import tqdm
 
             tqdm.monitor_interval = 0  # Its monitor thread would make forking unsafe.
+            layout = None if self.total else "{desc}: {n:,} [{elapsed}{postfix}]"
             self._bar = tqdm(
-                desc=self.description, total=self.total, initial=self.done, postfix=status, leave=False
+                desc=self.description,
+                total=self.total,
+                leave=False,
+                initial=self.done,
+                postfix=status,
+                bar_format=layout,
             )
         if now > self._logged + SECONDS_BETWEEN_LINES:
             self._logged = now

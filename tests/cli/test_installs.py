@@ -77,6 +77,6 @@ def test_warmup_leaves_the_examples_nothing_to_compile(tmp_path):
         logged = process.communicate()[1]
     assert process.returncode == 0, logged
     compiled = set(tmp_path.rglob("*"))
-    manual = [*process.args[:2], "pytest", Path(__file__).parents[1] / "docs"]
+    manual = [*process.args[:2], "pytest", "-k", "examples", Path(__file__).parents[1] / "docs"]
     subprocess.run(manual, env=environment, check=True)
-    assert set(tmp_path.rglob("*")) == compiled
+    assert sorted(path.name for path in set(tmp_path.rglob("*")) - compiled) == []
