@@ -1,7 +1,7 @@
 """Generalised least squares of root-to-node distance on date, which allows for the branches that tips share.
 
 It takes time in proportion to the number of nodes, and gives standard errors for the rate and every date, and
- the fit of every possible root.
+the fit of every possible root.
 """
 
 from dataclasses import dataclass
@@ -70,16 +70,12 @@ class Regression:
         return cls.of(counts, *calendar.moments(counts.tree), rate)
 
     @property
-    def slope(self) -> float:
-        return float(self.total.products[-1] / max(self.total.date_squares[-1], 1e-300))
-
-    @property
     def rate_variance(self) -> float:
         return float(1 / max(self.total.date_squares[-1], 1e-300))
 
     @property
     def weights(self) -> Floats:
-        """The weight of each branch's length in the slope."""
+        """The weight of each branch's length in the estimate of the rate."""
         inside, outside = self.inside, self.outside
         spread = inside.variance + self.variances + outside.variance
         return (inside.date - outside.date) / spread * self.rate_variance

@@ -33,7 +33,6 @@ class Prepared:
     outliers: Bools
     signal: tuple[float, float] | None = None
     """The statistic and p-value of the test of temporal signal, if the tips' dates differ."""
-    num_collapsed: int = 0
 
     @property
     def lacks_signal(self) -> bool:
@@ -81,7 +80,7 @@ def prepare_dating(
             "ones, so nothing sets the time scale. Check the dates and the root, or give clock.rate or a "
             "calibration."
         )
-    return Prepared(dating, given, calendar, stated, outliers, signal, counts.tree.num_nodes - len(given))
+    return Prepared(dating, given, calendar, stated, outliers, signal)
 
 
 def prepare_fixed(counts: Counts, stated: Calendar, time_tree: Tree) -> Prepared:

@@ -8,6 +8,10 @@ from tests.clocks import dated_counts
 from tests.trees import AWKWARD_TREES
 
 
+def slope_of(regression):
+    return regression.total.products[-1] * regression.rate_variance
+
+
 def by_definition(regression, ages, variances):
     """Solve for every position and the rate at once. Return them, their covariance and the sum of squares."""
     counts = regression.counts
@@ -36,7 +40,7 @@ def test_messages_solve_the_normal_equations(name, dated_root):
     variances[tree.num_tips : tree.num_nodes - dated_root] = variances[2] = np.inf
     regression = Regression.of(counts, ages, variances, 1.0)
     solution, covariance, squares = by_definition(regression, ages, variances)
-    total, slope = regression.total, regression.slope
+    total, slope = regression.total, slope_of(regression)
     assert slope == pytest.approx(solution[-1])
     assert regression.rate_variance == pytest.approx(covariance[-1, -1])
     assert regression.weights @ tree.lengths == pytest.approx(slope)
@@ -60,5 +64,5 @@ def test_root_costs_match_rerooting_and_vanish_at_the_true_root():
             rooted = counts.on(reroot(unrooted.tree, node, distance))
             regression = Regression.of(rooted, *calendar.moments(rooted.tree), rate, rooted=False)
             total = regression.total
-            ends.append(total.length_squares[-1] - max(regression.slope, 0) * total.products[-1])
+            ends.append(total.length_squares[-1] - max(slope_of(regression), 0) * total.products[-1])
         assert costs[node] == pytest.approx(min(ends), rel=0.1)
