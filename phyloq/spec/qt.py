@@ -29,9 +29,7 @@ class Spec(Section):
 
     algorithm: Annotated[
         Literal["1", "2", "product"],
-        doc(
-            "An s-jump moves one site (`1`), each with probability `p` (`2`), or the site scanned (`product`)."
-        ),
+        doc("An s-jump moves one site (`1`), each with chance `p` (`2`), or the site scanned (`product`)."),
     ] = "2"
     mu: Annotated[Given, doc("The gene's own substitutions per site and unit of time.")] = None
     own_rate: Annotated[Given, doc("The phenotype's own changes per unit of time.")] = msgspec.field(
@@ -135,7 +133,8 @@ def _check_pairs(place: Place, sequence: SequencePlan, trait: DiscretePlan) -> N
     pairs = sequence.models[0].alphabet.num_states * size
     if pairs > MOST_PAIRS:
         raise place.error(
-            f"a site and this trait have {pairs} pairs of states, over {MOST_PAIRS}. Merge some, or use 1 or 2."
+            f"a site and this trait have {pairs} pairs of states, and the limit is {MOST_PAIRS}. Merge some "
+            "states, or use algorithm 1 or 2."
         )
     if sequence.alignment is not None:
         codes = np.count_nonzero(np.bincount(sequence.alignment.codes.ravel()))
@@ -166,8 +165,10 @@ class QtPlan(Plan):
         from phyloq.models.qt.product import Product
         from phyloq.models.qt.single import SingleJumps
 
-        kind = {"1": SingleJumps, "2": Bursts, "product": Product}[self.algorithm]
-        joint = kind(self.sequence.build(tree, threads), self.trait.build(tree), self.settings, self.seed)
+        kinds: dict[str, type[Joint]] = {"1": SingleJumps, "2": Bursts, "product": Product}
+        joint = kinds[self.algorithm](
+            self.sequence.build(tree, threads), self.trait.build(tree), self.settings, self.seed
+        )
         return joint.starting_at(self.start)
 
     def describe(self) -> str:

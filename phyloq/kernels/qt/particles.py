@@ -124,7 +124,7 @@ def _draw_sites(
             total += matrices[c, old, j] * below[place + np.uint64(j * LANES)]
         left = total * _uniform(seed, counter + site)
         left -= poisson[c, 0] * below[place + np.uint64(old * LANES)]
-        new, count, n = np.int64(old), 0, 1
+        new, count, n = int(old), 0, 1
         while left >= 0 and n < len(powers) and poisson[c, n] >= 0:
             for j in range(size):
                 chance = poisson[c, n] * powers[n, old, j] * below[place + np.uint64(j * LANES)]
@@ -137,7 +137,7 @@ def _draw_sites(
 
 @subroutine
 def _trait_chances(trait: Phenotype, branch: int, old: int, events: Ints, chances: Floats) -> float:
-    """Fill in the chance of each state at the bottom with the data below, and return the particle's weight."""
+    """Fill in the chance of each state at the bottom with the data below; return the particle's weight."""
     size, total = len(trait.root), 0.0
     for j in range(size):
         chances[j] = trait.matrices[branch, old, j]

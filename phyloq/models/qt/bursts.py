@@ -12,7 +12,7 @@ from phyloq.models.discrete.component import DiscreteTrait
 from phyloq.models.priors import log_density
 from phyloq.models.qt.component import JUMPS, LAMBDA, MU, NU, BranchJumps, P, counts_of, named, scalars
 from phyloq.models.qt.counts import Counts, Exchange
-from phyloq.models.qt.estimation import Draws, Estimator
+from phyloq.models.qt.estimation import Estimator
 from phyloq.models.qt.gene import GeneChain
 from phyloq.models.qt.jumps import log_poisson
 from phyloq.models.qt.phenotype import Phenotype, TraitChain, certain
@@ -25,7 +25,7 @@ from phyloq.models.transforms import Positive
 SURFACE_STEPS = 6
 """Metropolis steps on the surface for each joint proposal of the rates and the counts."""
 MOST_BURSTS_ALONE = 4.0
-"""On the mean branch. Without a phenotype to limit them, ever more and smaller bursts can fit about as well."""
+"""On the mean branch. With no phenotype to limit them, ever more and smaller bursts fit about as well."""
 _RATIOS = np.log([2, 2, 3, 1.5])
 
 
@@ -79,7 +79,7 @@ class Bursts(Sampled):
         surface, parameters = Surface(self, values, estimator.reference), self.parameters
         mu, *others = parameters
         if len(surface.clocks) > 1:
-            limits = np.exp([mu.transform.lower, mu.transform.upper])
+            limits = np.exp(np.array([mu.transform.lower, mu.transform.upper]))
             parameters = [replace(mu, transform=Positive(1, *surface.clocks[[0, -1]].clip(*limits))), *others]
         counts, log_weights = estimator.starts(1)
         smooth = Smooth(self, values, surface, counts[log_weights.argmax()])
@@ -95,7 +95,6 @@ class Bursts(Sampled):
         """
         count = int(np.clip(seconds / (3 * self.gene.seconds + 3e-4), 2 * FEWEST_DRAWS, 2000))
         proposal, draws = estimator.proposal, estimator.posterior_draws(count, 2 * seconds)
-        draws = Draws(*(array[draws.log_weights > -np.inf] for array in draws))
         shares, before = Average(draws.log_weights).shares[:, None], Average(draws.log_starts).shares[:, None]
         counts, which = np.unique(draws.counts, axis=0, return_inverse=True)
         given = [self.conditional(values | {JUMPS: each})[1] for each in counts]
@@ -127,7 +126,7 @@ class Bursts(Sampled):
 
     @cached_property
     def _guide(self) -> tuple[Surface, list[Exchange]]:
-        """The surface and the exchanges at the parameters' starts. They only propose, so need not be right."""
+        """The surface and the exchanges at the parameters' starts. They only make proposals."""
         estimator = Estimator(self, self.values, np.random.default_rng([self.seed, 3]))
         estimator.warm_up()
         return Surface(self, self.values, estimator.reference), estimator.space.exchanges
@@ -137,7 +136,7 @@ class Bursts(Sampled):
         return {JUMPS: counts[log_weights.argmax()].astype(float)}
 
     def update(self, values: Values, lengths: Floats, rng: np.random.Generator) -> Values:
-        """New rates and counts together, if the exact likelihood accepts them; and then the counts' own moves."""
+        """New rates and counts together, if the exact likelihood accepts them; then the counts' moves."""
         surface, exchanges = self._guide
         space = Counts(surface.proposal(self, values), values, exchanges)
         state = space.state(counts_of(values))

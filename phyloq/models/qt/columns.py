@@ -73,7 +73,7 @@ class Walk:
         return self._sweep(speeds, spectra, np.zeros(len(self._lengths), int), len(spectra), _NO_CHOICE)
 
     def choose(self, spectra: Floats, first: Ints, choice: Choice) -> Floats:
-        """Let each branch in turn choose among spectra[first[branch] + k], and return the table [branch, k]."""
+        """Let each branch in turn choose among spectra[first[branch] + k]; return the table [branch, k]."""
         return self._sweep(np.ones(1), spectra, first, choice.scores.shape[1], choice)[:, 0]
 
     def change(self, branches: Ints, bursts: Floats) -> None:

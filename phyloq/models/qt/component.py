@@ -122,7 +122,7 @@ def scalars(values: Values, *names: str) -> list[float]:
     return [float(values[name][0]) for name in names]
 
 
-def named(numbers: Mapping[str, float]) -> Values:
+def named(numbers: Mapping[str, Any]) -> Values:
     return {name: np.array([number]) for name, number in numbers.items()}
 
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 MOST_CELLS = 2_000_000
 MOST_MISSED = 0.005
-"""The weight of misjudged neighbours, relative to a draw's own, that importance sampling may leave to luck."""
+"""The weight of misjudged neighbours, relative to a draw's own, that importance sampling may miss."""
 WARM_UP = 4
 GOOD_GAP, WIDEST_GAP = 2.0, 6.0
 """Between the median log weights of backward and forward runs."""
@@ -100,7 +100,8 @@ class Estimator:
         """That many importance draws, or a chain that takes that long."""
         draws, _, state = self._pilot(count)
         if state is None:
-            return draws
+            kept = draws.log_weights > -np.inf
+            return Draws(draws.counts[kept], draws.log_weights[kept], draws.log_starts[kept])
         length, visited = int(np.clip(seconds / self.space.step_seconds, FEWEST_DRAWS, count)), []
         for _ in range(length):
             visited.append(state := self.space.step(state, self._rng)[0])

@@ -111,7 +111,7 @@ def _grid(null: Null, alternative: Alternative, codes: Any, shares: Floats, coun
 
 
 def _statistics(null: Null, alternative: Alternative, codes: Any) -> Floats:
-    """Twice the log likelihood ratio, with the phenotype's overall rate averaged out under both hypotheses."""
+    """Twice the log likelihood ratio, with the phenotype's overall rate averaged out on both sides."""
     by_share = np.logaddexp.reduce(_grid(null, alternative, codes, SHARES, 9)[2], axis=1)
     return 2 * (by_share.max(axis=0) - by_share[0])
 

@@ -13,8 +13,7 @@ import numpy as np
 from phyloq.core.alignment import Alphabet
 from phyloq.core.arrays import Bools, Floats, Values
 from phyloq.core.tree import Tree
-from phyloq.models.model import Model
-from phyloq.models.parts import Evaluation, Maximiser
+from phyloq.models.parts import Evaluation
 from phyloq.models.qt.component import LAMBDA, MU, NU, BranchJumps, Joint, named, scalars
 from phyloq.models.qt.gene import GeneChain, GeneGradient
 from phyloq.models.qt.jumps import jump_pull_back
@@ -62,7 +61,7 @@ def paired(joint: Joint, trait_sets: Bools, trait_codes: Any) -> StateSets:
 
 class PairChain:
     def __init__(self, gene: GeneChain, trait: TraitChain, mu: float, own_rate: float, nu: float) -> None:
-        self.gene, self.mu, self.root = gene, mu, np.kron(gene.frequencies, trait.root)
+        self.gene, self.mu, self.root = gene, mu, np.outer(gene.frequencies, trait.root).ravel()
         self.jump = np.kron(gene.jump, trait.jump)
         self._alone = np.kron(gene.q, np.eye(len(trait.root)))
         self._shared = own_rate * np.kron(np.eye(len(gene.q)), trait.matrix) + nu * (
@@ -93,7 +92,7 @@ class Product(Joint):
         """And the number of sites that each distinct one stands for."""
         sets, codes = np.unique(self.phenotype.trait.allowed, axis=0, return_inverse=True)
         columns = paired(self, sets, codes.reshape(-1, 1))
-        return columns, np.bincount(columns.patterns.of_site, self.gene.sites.patterns.weights)
+        return columns, np.bincount(columns.patterns.of_site, self.gene.sites.patterns.weights).astype(float)
 
     def _classes(self, chain: PairChain) -> Iterator[tuple[float, Floats, Floats, Floats]]:
         """For each class in turn: the log-likelihood of all pairs, and the gradients for the class's weight,
@@ -134,7 +133,7 @@ class Product(Joint):
         surplus, rate = self.gene.num_sites - 1, own_rate + nu / trait.speed
         pruned = trait.prune(trait.matrices(rate * self.times))
         alone = pruned.gradient(rate * self.times)
-        for_rate = -surplus * alone.lengths @ self.times
+        for_rate = -surplus * float(alone.lengths @ self.times)
         for_nu = np.vdot(for_gene_jump, gene.jump) - for_trait.trace() + for_rate / trait.speed
         gradients = named(
             {MU: for_rates @ gene.rates, LAMBDA: np.vdot(for_trait, trait.matrix) + for_rate, NU: for_nu}
@@ -148,11 +147,6 @@ class Product(Joint):
         return Evaluation(
             log_likelihood, gradients | gene.pull_back(own, nu * for_gene_jump), np.zeros(len(lengths))
         )
-
-    def starts(self, model: Model, maximise: Maximiser, rng: np.random.Generator) -> Iterator[Values]:
-        rate = sum(scalars(self.values, LAMBDA, NU))
-        for share in (0.01, 0.9):
-            yield named({LAMBDA: (1 - share) * rate, NU: share * rate})
 
     def branch_jumps(self, values: Values) -> BranchJumps:
         """The mean over the sites."""

@@ -97,5 +97,5 @@ def scan_sites(joint: Product, values: Values, null: Null, rng: np.random.Genera
         "phenotype_changes": null.num_changes,
         "replicates": count,
     }
-    columns = observed, shares * null.own_rate * null.chain.speed, ranks / ((1 + count) * num_sites)
-    return Scan(*(column[patterns.of_site] for column in columns), test)  # type: ignore[call-arg]
+    nus, p_values = shares * null.own_rate * null.chain.speed, ranks / ((1 + count) * num_sites)
+    return Scan(observed[patterns.of_site], nus[patterns.of_site], p_values[patterns.of_site], test)

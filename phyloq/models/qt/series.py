@@ -34,7 +34,7 @@ class Series:
         for node in order.tolist():
             leaders[series[node]] = node
         self.leader: Ints = leaders[series]
-        self.times: Floats = np.bincount(self.leader, times, tree.num_nodes)
+        self.times: Floats = np.bincount(self.leader, times, tree.num_nodes).astype(float)
         self.members: Ints = np.flatnonzero(np.bincount(self.leader)[self.leader] > 1)
         """The branches that are not alone in their series."""
         self._shares = times[self.members] / self.times[self.leader[self.members]].clip(1e-300)

@@ -28,8 +28,8 @@ def simulate(joint: Joint, values: Values, rng: np.random.Generator, history: bo
     own *= trait.speed
     if (own + nu) * joint.total_time > MOST_EVENTS:
         raise InputError(
-            f"The phenotype jumps about {(own + nu) * joint.total_time:.2g} times over the tree, too often to "
-            "draw each jump. Lower qt.lambda and qt.nu, or check the unit of the branch lengths."
+            f"The phenotype jumps about {(own + nu) * joint.total_time:.2g} times over the tree, too often "
+            "to draw each jump. Lower qt.lambda and qt.nu, or check the unit of the branch lengths."
         )
     jumps = rng.poisson(nu * joint.times)
     events = jumps + rng.poisson(own * joint.times)
@@ -44,6 +44,7 @@ def simulate(joint: Joint, values: Values, rng: np.random.Generator, history: bo
     simulated = as_simulated(nodes, tree, joint.gene.sites.model.alphabet.states, history)
     simulated.traits = dict(process.columns_of([path[-1] for path in paths[: tree.num_tips]]))
     if history:
+        rng = rng.spawn(1)[0]  # The sequences are still to be drawn, and must not depend on `history`.
         segments = [
             _segments(path, time, process.states, rng) for path, time in zip(paths, joint.times, strict=True)
         ]

@@ -233,7 +233,7 @@ class SingleJumps(Sampled):
         count, particles = self._num_particles, Filter(FirstOrder(self, values))
         run = particles.run(count, rng)
         held = np.concatenate(
-            [values[parameter.name] for parameter in self.parameters if not parameter.fixed] or [[]]
+            [values[parameter.name] for parameter in self.parameters if not parameter.fixed] or [np.zeros(0)]
         )
         jumps = particles.given(run.events).sample(rng)[0][0]
         return {JUMPS: jumps.astype(float), HELD: held, EXCESS: np.array([run.excess])}

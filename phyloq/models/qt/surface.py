@@ -44,7 +44,7 @@ class Surface:
 
     def __init__(self, joint: "Bursts", values: Values, reference: Reference) -> None:
         chain, (mu, nu, p) = reference.chain, scalars(values, MU, NU, P)
-        self.speed, self._ceiling = chain.speed, 1 - chain.frequencies @ chain.frequencies
+        self.speed, self._ceiling = chain.speed, 1 - float(chain.frequencies @ chain.frequencies)
         self._shortest = 0.02 / joint.gene.num_sites
         self._num_lengths = math.ceil(math.log(8 / self._shortest) / SPACING)
         lengths = np.append(0.0, self._shortest * np.exp(SPACING * np.arange(self._num_lengths)))
@@ -102,8 +102,8 @@ class Surface:
         return {MU: by_mu @ weights.T, P: table @ by_p.T}
 
     def proposal(self, joint: "Bursts", values: Values, lean: float = 0.0) -> Proposal:
-        gains = partial(self.gains, *scalars(values, MU, P))
-        return Proposal(joint, values, gains, joint.least_width, WIDEST, lean)
+        mu, p = scalars(values, MU, P)
+        return Proposal(joint, values, partial(self.gains, mu, p), joint.least_width, WIDEST, lean)
 
     def evaluate(self, joint: "Bursts", values: Values, lean: float = 0.0) -> tuple[float, Values, float]:
         """The log-likelihood up to a constant, its gradients for all but the gene's own parameters, and

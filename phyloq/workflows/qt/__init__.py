@@ -37,8 +37,8 @@ def prepare(run: Run, job: Job) -> None:
     plan.seed = run.seed
     if not is_ultrametric(job.tree):
         job.findings.notes.append(
-            "The tips are not all equally far from the root. That is right for dated samples; but if the lengths "
-            "are substitutions, they absorb the gene's bursts, and qt needs a tree dated from other data."
+            "The tips are not all equally far from the root. That is right for dated samples; but if the "
+            "lengths are substitutions, they absorb the gene's bursts. Use a tree dated from other data."
         )
     joint = plan.build(job.tree, run.threads)
     is_free = any(not parameter.fixed for parameter in joint.parameters)

@@ -46,8 +46,9 @@ def add_estimate(findings: Findings, estimated: Estimated) -> None:
     findings.results["qt"]["likelihood"] = {key: getattr(estimated, key) for key in keys}
     if not estimated.reliable:
         findings.notes.append(
-            f"The log-likelihood is unreliable: even by {estimated.method}, only {estimated.effective_draws:.0f} "
-            f"of {estimated.num_draws:,} draws count. Do not compare it with others; use --method mcmc."
+            f"The log-likelihood is unreliable: even by {estimated.method}, only "
+            f"{estimated.effective_draws:.0f} of {estimated.num_draws:,} draws count. Do not compare it with "
+            "others. --method mcmc estimates the parameters without it."
         )
 
 
@@ -60,8 +61,9 @@ def add_test(findings: Findings, joint: Joint, test: dict[str, Any]) -> None:
     if "theta" in test:
         occasion = "A burst" if joint.algorithm == 2 else "An event"
         sentence += (
-            f" {occasion} in the gene moves it with probability {test['theta']:.2g} ({test['theta_lower']:.2g} to "
-            f"{test['theta_upper']:.2g}), which accounts for {test['linked_share']:.0%} of its jumps."
+            f" {occasion} in the gene moves it with probability {test['theta']:.2g} "
+            f"({test['theta_lower']:.2g} to {test['theta_upper']:.2g}), which accounts for "
+            f"{test['linked_share']:.0%} of its jumps."
         )
     if changes < FEW_CHANGES:
         sentence += " That is too few changes to tell a link from a coincidence."

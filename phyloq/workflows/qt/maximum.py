@@ -26,7 +26,9 @@ WALKS_FOR_A_TILT = 12
 def find_start(joint: Joint, alone: dict[str, Values], rng: np.random.Generator) -> Values:
     """From the fits of the gene and the phenotype alone, and from any starts that the spec gives."""
     rate = max(float(alone["phenotype"][RATE][0]), 0.5 / joint.total_time) / 2
-    start = named({NU: rate}) | alone["gene"] | alone["phenotype"] | named({LAMBDA: rate})
+    # S-jumps must not start out so common that they alone would saturate the gene.
+    nu = min(rate, 0.2 * alone["gene"][MU][0] * (joint.gene.num_sites if joint.algorithm == 1 else 1))
+    start = named({NU: nu}) | alone["gene"] | alone["phenotype"] | named({LAMBDA: 2 * rate - nu})
     chosen = {each.name: each.value for each in joint.rates if each.given and each.value[0] > 0}
     start = joint.starting_at(start | chosen).values
     if not isinstance(joint, Bursts):
@@ -65,7 +67,7 @@ def _explore(joint: Bursts, surface: Surface, values: Values, nu: float) -> Valu
     if free & {NU, P}:
         mu, old_nu, p = scalars(values, MU, NU, P)
         total, count = mu + old_nu * p / surface.speed, math.ceil(math.log(joint.gene.num_sites + 2))
-        sizes = np.geomspace(0.3, min(1 / joint.gene.num_sites, 0.1), count) if P in free else [p]
+        sizes = np.geomspace(0.5, min(1 / joint.gene.num_sites, 0.1), count) if P in free else [p]
         for p in sizes:
             rate = min(nu, 0.3 * total * surface.speed / max(p, 1e-300))
             peaks.append(climb(values, {MU: total - rate * p / surface.speed, LAMBDA: nu, NU: rate, P: p}))
@@ -83,6 +85,9 @@ def _explore(joint: Bursts, surface: Surface, values: Values, nu: float) -> Valu
 def ascend(joint: Sampled, values: Values, rng: np.random.Generator) -> Estimate:
     """Climb tilted approximations, each about the last one's peak, until the gain is lost in the noise."""
     seconds = max(SECONDS_FOR_A_TILT, WALKS_FOR_A_TILT * joint.gene.columns.seconds)
+    # At 0 a rate's logarithm has no slope, so the tilt could not show that the approximation was wrong there.
+    lifted = {name: values[name].clip(0.3 / joint.total_time) for name in (LAMBDA, NU)}
+    values = joint.starting_at(values | lifted).values
     coordinates, previous, share = Coordinates(joint.parameters, values), None, 1.0
     for _ in range(MOST_ROUNDS):
         expansion = joint.expand(values, rng, seconds)

@@ -100,7 +100,7 @@ def rejection_rate(name, simulate, count=200):
     ]
     p_values, changes = (np.array([test[key] for test in tests]) for key in ("p_value", "phenotype_changes"))
     print(
-        f"\n{name}: p <= 0.05 in {np.sum(p_values <= 0.05)} of {count}, p <= 0.01 in {np.sum(p_values <= 0.01)}"
+        f"\n{name}: of {count}, p <= 0.05 in {np.sum(p_values <= 0.05)} and 0.01 in {np.sum(p_values <= 0.01)}"
     )
     print(f"Parsimony counts {changes.mean():.1f} changes on average.")
     return np.mean(p_values <= 0.05)

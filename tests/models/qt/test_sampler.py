@@ -74,7 +74,7 @@ def test_on_a_tiny_tree_the_sampler_matches_the_enumerated_posterior(check, draw
 @pytest.mark.validate
 @pytest.mark.parametrize(("algorithm", "num_sites"), [(2, 60), (1, 8), ("product", 1)])
 def test_simulation_based_calibration(algorithm, num_sites):
-    """With the truth drawn from the prior, its rank among the posterior draws is uniform (Talts et al. 2018)."""
+    """With the truth drawn from the prior, its rank among the posterior draws is uniform."""
     priors = {MU: (4, 20), LAMBDA: (2, 4), NU: (3, 3), P: (2, 12)}
     names = [name for name in priors if name != P or algorithm == 2]
     settings = {
