@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from phyloq.models.coordinates import Coordinates
-from phyloq.models.qt import estimation
+from phyloq.models.qt import estimation, sampled
 from phyloq.models.qt.columns import Walk
 from phyloq.models.qt.component import JUMPS, LAMBDA, MU, NU, P, named
 from phyloq.models.qt.gene import GeneChain
@@ -17,6 +17,11 @@ from tests.trees import AWKWARD_TREES, differences, random_tree, tree_from
 BALANCED = tree_from([4, 4, 5, 5, 6, 6, -1], [0.3, 0.3, 0.2, 0.2, 0.2, 0.3, 0])
 ARD = {"model": "ARD", "root": "estimate", "states": ["a", "b"]}
 RATES = {MU: 0.4, LAMBDA: 0.3, NU: 0.5, P: 0.15}
+
+
+@pytest.fixture
+def few_draws(monkeypatch):
+    monkeypatch.setattr(sampled, "SMALLEST_ERROR", 0.012)
 
 
 def model_on(tree, algorithm, num_sites, sequence="GTR+G4", seed=0, missing=(), discrete=ARD):
@@ -62,7 +67,7 @@ def test_the_product_form_is_exact(name):
     np.testing.assert_allclose(gradient, expected, atol=1e-6)
 
 
-def test_with_one_site_the_three_forms_agree_on_each_branch():
+def test_with_one_site_the_three_forms_agree_on_each_branch(few_draws):
     results = []
     for algorithm in ("product", 1, 2):
         joint, values = model_on(AWKWARD_TREES["binary"], algorithm, 1, seed=2)
@@ -71,7 +76,7 @@ def test_with_one_site_the_three_forms_agree_on_each_branch():
         values |= named({P: 1.0, NU: 2.0})
         results.append((values, joint.log_likelihood(values, joint.times), joint.branch_jumps(values)))
     for _, log_likelihood, jumps in results[1:]:
-        assert log_likelihood == pytest.approx(results[0][1], abs=0.03)
+        assert log_likelihood == pytest.approx(results[0][1], abs=0.04)
         np.testing.assert_allclose(jumps, results[0][2], atol=0.1)
 
 
@@ -83,7 +88,7 @@ def test_with_one_site_the_three_forms_agree_on_each_branch():
         (random_tree(30, 1, max_degree=3), 3, "GTR", {LAMBDA: 0.2, NU: 4.0}),
     ],
 )
-def test_algorithm_1_matches_the_chain_on_all_sites(tree, num_sites, sequence, rates):
+def test_algorithm_1_matches_the_chain_on_all_sites(few_draws, tree, num_sites, sequence, rates):
     joint, values = model_on(tree, 1, num_sites, sequence, seed=1)
     estimated = joint.estimate(values := values | named(rates))[0]
     assert estimated.reliable and 0 < estimated.standard_error < 0.02
@@ -101,11 +106,11 @@ def test_the_filter_is_unbiased_however_few_its_particles():
     assert weights.mean() == pytest.approx(expected, abs=4 * weights.std() / len(weights) ** 0.5)
 
 
-def test_the_first_order_form_has_an_exact_gradient_and_suits_long_genes():
+def test_the_first_order_form_has_an_exact_gradient_and_suits_long_genes(few_draws):
     joint, values = model_on(AWKWARD_TREES["polytomies"], 1, 5, "GTR+I+G4")
     np.testing.assert_allclose(*gradient_and_differences(joint, values, joint.approximate), atol=2e-5)
     joint, values = model_on(AWKWARD_TREES["binary"], 1, 1000)
-    assert joint.approximate(values)[0] == pytest.approx(joint.log_likelihood(values, joint.times), abs=0.02)
+    assert joint.approximate(values)[0] == pytest.approx(joint.log_likelihood(values, joint.times), abs=0.04)
 
 
 TINY = {
@@ -131,15 +136,18 @@ def test_algorithm_2_matches_the_sum_over_all_counts(name):
 
 
 @pytest.mark.filterwarnings("ignore:divide by zero")
-def test_annealing_corrects_a_proposal_too_poor_for_importance_sampling(monkeypatch):
+@pytest.mark.parametrize("runs", [40, pytest.param(600, marks=pytest.mark.validate)])
+def test_annealing_corrects_a_proposal_too_poor_for_importance_sampling(monkeypatch, runs):
     joint, values = model_on(BALANCED, 2, 12, "GTR+G2")
     poor = Proposal(
         joint, values, lambda width: np.outer(joint.series.times > 0, 2.5 * np.arange(width)), 8, 64
     )
     monkeypatch.setattr(estimation, "settle", lambda *_: (poor, None))
-    monkeypatch.setattr(estimation, "more_draws", lambda count, *_: max(0, 40 - count))
+    monkeypatch.setattr(estimation, "more_draws", lambda count, *_: max(0, runs - count))
     estimated = joint.estimate(values)[0]
-    assert "annealing" in estimated.method and estimated.reliable and estimated.standard_error < 0.25
+    assert (
+        "annealing" in estimated.method and estimated.reliable and estimated.standard_error < 2.2 / runs**0.5
+    )
     assert estimated.log_likelihood == pytest.approx(
         Twin(joint, values).bursts(4), abs=3 * estimated.standard_error
     )

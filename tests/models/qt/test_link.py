@@ -99,9 +99,7 @@ def rejection_rate(name, simulate, count=200):
         for rng in map(np.random.default_rng, range(count))
     ]
     p_values, changes = (np.array([test[key] for test in tests]) for key in ("p_value", "phenotype_changes"))
-    print(
-        f"\n{name}: of {count}, p <= 0.05 in {np.sum(p_values <= 0.05)} and 0.01 in {np.sum(p_values <= 0.01)}"
-    )
+    print(f"\n{name}: of {count}, {np.sum(p_values <= 0.05)} at 5% and {np.sum(p_values <= 0.01)} at 1%")
     print(f"Parsimony counts {changes.mean():.1f} changes on average.")
     return np.mean(p_values <= 0.05)
 
