@@ -24,7 +24,7 @@ LIKELIHOOD = 1
 NUMBERS, COORDINATES = "numbers", "coordinates"
 
 _TARGET_ACCEPTANCE = 0.7
-_POINTS_FROM_EACH_TRAJECTORY = 4
+POINTS_FROM_EACH_TRAJECTORY = 4
 
 Records = dict[str, np.ndarray]
 """A row for each draw: NUMBERS, COORDINATES, and each latent array."""
@@ -52,7 +52,8 @@ class Leg(NamedTuple):
     metric: Metric
     until: int
     spacing: int
-    warming: bool
+    stride: int
+    """In warm-up, the iterations from one trajectory that the metric learns from to the next. Later, 0."""
 
 
 class Travelled(NamedTuple):
@@ -114,8 +115,9 @@ class Sampler:
         point = self._resume(chain)
         while chain.iteration < leg.until:
             visited: list[tuple[Floats, Floats]] = []
-            point = self._step(chain, point, leg.metric, visited if leg.warming else None)
-            points += visited[:: -math.ceil(len(visited) / _POINTS_FROM_EACH_TRAJECTORY) or 1]
+            point = self._step(chain, point, leg.metric, visited if leg.stride else None)
+            if visited and chain.iteration % leg.stride == 0:
+                points += visited[:: -math.ceil(len(visited) / POINTS_FROM_EACH_TRAJECTORY)]
             chain.iteration += 1
             if chain.iteration % leg.spacing == 0:
                 for key, row in self._record(chain, point).items():

@@ -34,7 +34,10 @@ class Parameter:
         """This parameter as the spec wants it."""
         given = setting.value is not None
         value = self.value if setting.value is None else setting.value
-        return replace(self, value=value, fixed=setting.fixed, given=given, prior=setting.prior or self.prior)
+        prior = setting.prior or self.prior
+        if prior and self.prior and prior.distribution == self.prior.distribution == "lkj":
+            prior = Prior("lkj", {**self.prior.arguments, **prior.arguments})  # The variances have units.
+        return replace(self, value=value, fixed=setting.fixed, given=given, prior=prior)
 
     @property
     def element_names(self) -> list[str]:

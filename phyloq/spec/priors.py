@@ -1,5 +1,6 @@
 """Priors as a spec writes them."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -65,12 +66,6 @@ def read_prior(written: Any, size: int | None = None) -> Prior:
     return Prior(name, arguments)
 
 
-def prior_spec(prior: Prior) -> dict[str, Any]:
-    """The plain data that reads back as this prior."""
-    arguments = {key: np.asarray(value).tolist() for key, value in prior.arguments.items()}
-    return {"distribution": prior.distribution, **arguments}
-
-
 def _read_argument(name: str, key: str, value: Any, size: int | None) -> float | Floats:
     place = f"'{key}' of a {name} prior"
     try:
@@ -86,7 +81,8 @@ def _read_argument(name: str, key: str, value: Any, size: int | None) -> float |
         return float(numbers[0])
     if ("rate" if key == "scale" else key) in _SHARED_BY_ELEMENTS.get(name, ()):
         raise InputError(f"{place} must be one number.")
-    if size is not None and name != "lkj" and len(numbers) != size:
+    size = size and (math.isqrt(size) if name == "lkj" else size)
+    if size and len(numbers) != size:
         raise InputError(
             f"{place} has {len(numbers)} numbers for {size} elements; give one, or one for each."
         )

@@ -87,7 +87,7 @@ def _summarise(
     if _samples_topologies(job):
         from phyloq.workflows.topologies import summarise_topologies
 
-        model, values, findings = summarise_topologies(sampler, ensemble)
+        model, values, findings = summarise_topologies(sampler, ensemble, job.inputs.options)
         draws = [{name: draw[name] for name in model.values} | {LENGTHS: values[LENGTHS]} for draw in draws]
     else:
         values = _central_values(sampler, ensemble)

@@ -1,60 +1,90 @@
 """Summaries of sampled topologies: split frequencies, and the consensus tree."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
+from typing import cast
 
 import numpy as np
 
-from phyloq.core.arrays import Ints, Values
+from phyloq.core.arrays import Floats, Ints, Values
 from phyloq.core.findings import Findings, Table
+from phyloq.core.options import FitOptions
+from phyloq.core.rooting import midpoint_root, outgroup_root
+from phyloq.core.splits import clades
 from phyloq.core.tree import Tree
 from phyloq.inference.diagnostics import highest_density
 from phyloq.inference.ensemble import Ensemble
 from phyloq.inference.sampler import COORDINATES, Sampler
+from phyloq.io.matching import find_tips
 from phyloq.io.newick import quote
-from phyloq.models.branches import LENGTHS
+from phyloq.models.branches import FreeBranches
 from phyloq.models.model import Model
 from phyloq.search.sampler import ACROSS, SPLITS
 from phyloq.search.split_frequencies import SplitFrequencies
 from phyloq.search.topology import Topology, turn
 
+_COLUMNS = ("frequency", "standard_error", "least_in_a_chain", "most_in_a_chain", "length", "taxa")
 
-def summarise_topologies(sampler: Sampler, ensemble: Ensemble) -> tuple[Model, Values, Findings]:
+
+def summarise_topologies(
+    sampler: Sampler, ensemble: Ensemble, options: FitOptions
+) -> tuple[Model, Values, Findings]:
     """The model on the consensus tree, whose labels are posterior probabilities, and its central values."""
     names, splits = sampler.model.tree.names, SplitFrequencies(ensemble.draws(SPLITS))
-    coordinates = ensemble.draws(COORDINATES).reshape(-1, sampler.posterior.size)
+    coordinates = np.concatenate(ensemble.draws(COORDINATES))
     _, transform, place = sampler.posterior.coordinates.blocks[-1]
-    all_lengths = transform.value(coordinates[:, place]).ravel()
-    lengths = [(np.median(each), *highest_density(each)) for each in map(all_lengths.take, splits.places)]
-    sides = _sides(ensemble.draws(ACROSS).reshape(len(coordinates), -1), splits)
+    lengths = list(map(transform.value(coordinates[:, place]).take, splits.places))
+    medians = np.array([np.median(each) for each in lengths])
+    sides = _sides(np.concatenate(ensemble.draws(ACROSS)), splits)
     parent, chosen = _consensus(sides, len(names))
-    support, median = splits.frequencies[chosen], np.array([lengths[split][0] for split in chosen])
-    labels = [""] * len(names) + [f"{frequency:.3g}" for frequency in support[len(names) :]] + [""]
-    tree = Tree(names, parent, np.append(median, 0.0), tuple(labels))
-    values = sampler.posterior.values(np.median(coordinates, axis=0)) | {LENGTHS: median}
-
-    def taxa(side: int) -> str:
-        side = min(side, side ^ ((1 << len(names)) - 1), key=int.bit_count)
-        return ",".join(quote(name) for tip, name in enumerate(names) if side >> tip & 1)
-
-    rows = (
-        (splits.frequencies[split], splits.errors[split], min(each), max(each), lengths[split][0], taxa(side))
-        for split, side in enumerate(sides)
-        if 1 < side.bit_count() < len(names) - 1
-        for each in [splits.by_chain(split)]
+    tree = Tree(names, parent, np.append(medians[chosen], 0.0))
+    if options.outgroup:
+        tree = outgroup_root(tree, find_tips(names, options.outgroup, "--outgroup", skip_absent=True))
+    elif options.root in ("midpoint", "best"):
+        tree = midpoint_root(tree)
+    split_of, (*masks, everyone) = {side: split for split, side in enumerate(sides)}, clades(tree)
+    chosen = [split_of[mask ^ everyone if mask & 1 else mask] for mask in masks]
+    support = [*[None] * len(names), *splits.frequencies[chosen[len(names) :]].tolist(), None]
+    model = sampler.model.rebind(
+        replace(tree, labels=tuple("" if x is None else f"{x:.3g}" for x in support))
     )
-    columns = ("frequency", "standard_error", "least_in_a_chain", "most_in_a_chain", "length", "taxa")
-    findings = Findings(tables={"splits": Table(columns, list(rows))})
-    findings.results["splits"] = {
-        "largest_error": float(splits.errors.max()),
-        "mean_error": splits.mean_error,
-    }
-    findings.results["support"] = {"kinds": ["posterior"]}
-    findings.annotations["posterior"] = [None] * len(names) + support[len(names) :].tolist() + [None]
-    findings.annotations["length_95%_HPD"] = [lengths[split][1:] for split in chosen] + [None]
-    findings.notes.append(
-        f"The tree is a consensus. Split frequencies have standard errors up to {splits.errors.max():.3f}."
+    values = sampler.posterior.values(np.median(coordinates, axis=0))
+    values |= cast(FreeBranches, model.provider).values_of(tree.lengths)
+    largest = float(splits.errors.max())
+    findings = Findings(
+        {
+            "splits": {"largest_error": largest, "mean_error": splits.mean_error},
+            "support": {"kinds": ["posterior"]},
+        },
+        tables={"splits": Table(_COLUMNS, list(_rows(names, sides, splits, medians)))},
+        annotations={
+            "posterior": support,
+            "length_95%_HPD": [*(highest_density(lengths[split]) for split in chosen), None],
+        },
+        notes=[f"The tree is a consensus. Split frequencies have standard errors up to {largest:.3f}."],
     )
-    return sampler.model.rebind(tree), values, findings
+    return model, values, findings
+
+
+def _rows(
+    names: tuple[str, ...], sides: list[int], splits: SplitFrequencies, lengths: Floats
+) -> Iterator[tuple]:
+    for split, side in enumerate(sides):
+        smaller = min(side, side ^ ((1 << len(names)) - 1), key=int.bit_count)
+        if smaller.bit_count() > 1:
+            taxa, each = (
+                (quote(name) for tip, name in enumerate(names) if smaller >> tip & 1),
+                splits.by_chain(split),
+            )
+            yield (
+                splits.frequencies[split],
+                splits.errors[split],
+                min(each),
+                max(each),
+                lengths[split],
+                ",".join(taxa),
+            )
 
 
 def _sides(across: Ints, splits: SplitFrequencies) -> list[int]:

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from phyloq.core.errors import InputError
-from phyloq.core.settings import Prior
+from phyloq.core.settings import Prior, Setting
 from phyloq.inference.diagnostics import diagnose
 from phyloq.models.covariance import Covariance
 from phyloq.models.parameters import Parameter
@@ -164,6 +164,12 @@ def test_prior_only_recovers_each_joint_prior():
         )
     assert_follows(lengths.sum(axis=2), stats.expon(scale=10))
     assert_follows(lengths[..., 0] / lengths.sum(axis=2), stats.beta(1, 8))
+
+
+def test_an_lkj_prior_keeps_the_default_for_its_variances():
+    default = parameter("matrix", Covariance(2), Prior("lkj", {"concentration": 1, "shape": 2, "rate": 3}))
+    configured = default.configured(Setting(prior=Prior("lkj", {"concentration": 4})))
+    assert configured.prior.arguments == {"concentration": 4, "shape": 2, "rate": 3}
 
 
 @pytest.mark.parametrize(

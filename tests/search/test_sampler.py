@@ -128,6 +128,12 @@ def test_the_posterior_matches_each_topologys_marginal_likelihood(tmp_path, mode
     assert float(table[0]["frequency"]) > 0.5
 
 
+def test_an_outgroup_roots_the_consensus(tmp_path):
+    fit(tmp_path, "JC", EXPONENTIAL, 20, outgroup=["t4"])
+    tree = read_tree(tmp_path / "run.nwk")
+    assert tree.parent[tree.names.index("t4")] == tree.root and len(tree.children_of(tree.root)) == 2
+
+
 def test_chains_on_different_peaks_never_agree():
     hashes = np.zeros((4, 5000, 2), np.uint64)
     hashes[:, :, 1] = np.random.default_rng(0).integers(1, 3, (4, 5000))

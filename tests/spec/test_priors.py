@@ -1,12 +1,13 @@
 import pytest
 
 from phyloq.core.errors import InputError
-from phyloq.spec.priors import prior_spec, read_prior
+from phyloq.spec.priors import read_prior
 
 
 def test_a_scale_or_a_mean_stands_for_the_rate():
     prior = read_prior({"distribution": "Gamma", "shape": ["1", "2"], "scale": "5e-1", "lower": "-1"}, 2)
-    assert prior_spec(prior) == {"distribution": "gamma", "shape": [1, 2], "rate": 2, "lower": -1}
+    assert prior.distribution == "gamma" and list(prior.arguments["shape"]) == [1, 2]
+    assert (prior.arguments["rate"], prior.arguments["lower"]) == (2, -1)
     assert read_prior({"distribution": "exponential", "mean": 0.1}).arguments == {"rate": 10}
 
 
