@@ -17,6 +17,7 @@ from phyloq.inference.sampler import (
     DENSITIES,
     LIKELIHOOD,
     NUMBERS,
+    POINTS_FROM_EACH_TRAJECTORY,
     Chain,
     Leg,
     Records,
@@ -103,11 +104,13 @@ class Ensemble:
         if self.warming:
             length = LAST_WINDOW if self.settled else WINDOWS[self.window]
             until = length * max(1, 4 // len(self.chains))
+            offered = until * len(self.chains) * POINTS_FROM_EACH_TRAJECTORY
+            stride = math.ceil(offered / num_points_wanted(len(self.metric.scale)))
         else:
             limits = [goal.draws, self.next_check if goal.ess else None]
-            until = min(limit for limit in limits if limit) * self.spacing
+            until, stride = min(limit for limit in limits if limit) * self.spacing, 0
         return {
-            index: Leg(chain, self.metric, until, self.spacing, self.warming)
+            index: Leg(chain, self.metric, until, self.spacing, stride)
             for index, chain in enumerate(self.chains)
             if chain.iteration < until
         }
@@ -208,7 +211,6 @@ class Ensemble:
                 [points - points.mean(axis=0) if len(points) else points for points in visited]
             )
             wanted = num_points_wanted(len(self.metric.scale))
-            fresh = fresh[:: max(1, len(fresh) // wanted)]
             enough = max(len(fresh), min(wanted, 100 + 4 * len(self.metric.scale)))
             self.points = np.concatenate((self.points, fresh))[-enough:]
             self.metric = sampler.refit(self.points, self.metric)

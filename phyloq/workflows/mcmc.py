@@ -56,16 +56,17 @@ def sample(run: Run, job: Job) -> Fit:
 
 
 def build_sampler(job: Job, power: float, held: Values | None, threads: int) -> Sampler:
-    if _samples_topologies(job):
+    if samples_topologies(job):
         from phyloq.search.sampler import TopologySampler
 
         return TopologySampler(job.build(threads), power, held)
     return Sampler(job.build(threads), power, held)
 
 
-def _samples_topologies(job: Job) -> bool:
+def samples_topologies(job: Job) -> bool:
+    """Whether MCMC on this job moves the topology too."""
     is_unrooted_alignment = list(job.plans) == ["sequence"] and not job.depends_on_root
-    return job.infer_topology and is_unrooted_alignment and not job.fix_lengths and job.tree.num_tips > 3
+    return job.infer_topology and is_unrooted_alignment and not job.fix_lengths and len(job.inputs.names) > 3
 
 
 def _write_traces(run: Run, job: Job, sampler: Sampler, ensemble: Ensemble, names: list[str]) -> None:
@@ -84,7 +85,7 @@ def _summarise(
     job: Job, sampler: Sampler, ensemble: Ensemble, names: list[str], diagnostics: Diagnostics
 ) -> Fit:
     model, draws, findings = sampler.model, thinned_draws(sampler, ensemble), Findings()
-    if _samples_topologies(job):
+    if samples_topologies(job):
         from phyloq.workflows.topologies import summarise_topologies
 
         model, values, findings = summarise_topologies(sampler, ensemble, job.inputs.options)
