@@ -38,7 +38,10 @@ _SOURCES = {
     "drift": "Monti, Holbrook, Glatt-Holtz and Suchard, 'Stable Matrix Parametrizations and Structured "
     "Adjoints for Ornstein-Uhlenbeck Processes'.",
     "qt": "Senderov, the Q-T-Birds project: the QT model.",
-    "relaxed": "Drummond, Ho, Phillips and Rambaut (2006), PLoS Biology 4:e88: uncorrelated relaxed clocks.",
+    "relaxed": "Didelot, Siveroni and Volz (2021), Molecular Biology and Evolution 38:307: the additive "
+    "relaxed clock.",
+    "birth-death": "Stadler (2010), Journal of Theoretical Biology 267:396: the birth-death prior with "
+    "sampling.",
     "nuts": "Hoffman and Gelman (2014), Journal of Machine Learning Research 15:1593: the No-U-Turn sampler.",
     "r_hat": "Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), Bayesian Analysis 16:667: R-hat and "
     "ESS.",
@@ -106,7 +109,7 @@ def _models(data: dict[str, Any]) -> Iterator[_Sentence]:
     if "clock" in model:
         yield (
             f"The tree was dated with a molecular clock ({model['clock']}).",
-            [data.get("clock", {}).get("model")],
+            re.findall("relaxed|birth-death", model["clock"]),
         )
 
 
