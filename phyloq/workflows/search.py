@@ -42,13 +42,21 @@ def prepare(run: Run, job: Job) -> None:
             _infer(run, job, provisional, FAST, "first_tree")
         plan = job.plans["sequence"] = choose_models(run, job, plan, provisional)
     if infers:
-        samples_topologies = job.method == "mcmc" and not job.has_clock
-        strategy = THOROUGH if options.thorough else FAST if options.fast or samples_topologies else DEFAULT
-        _infer(run, job, plan, strategy, "search")
+        _infer(run, job, plan, _strategy(run, job), "search")
     if (options.bootstrap or options.alrt or options.standard_bootstrap) and len(names) >= FEWEST_TIPS:
         from phyloq.workflows.support import add_support
 
         add_support(run, job, *distinct_problem(job, plan, infers))
+
+
+def _strategy(run: Run, job: Job) -> Strategy:
+    if run.options.thorough or run.options.fast:
+        return THOROUGH if run.options.thorough else FAST
+    if job.method == "mcmc":
+        from phyloq.workflows.mcmc import samples_topologies
+
+        return FAST if samples_topologies(job) else DEFAULT
+    return DEFAULT
 
 
 def distinct_problem(job: Job, plan: SequencePlan, merge: bool = True) -> tuple[Problem, Ints]:
