@@ -1,5 +1,6 @@
 """Bytes and text from files, pipes and archives, and files that appear whole or not at all."""
 
+import errno
 import hashlib
 import os
 import sys
@@ -128,7 +129,10 @@ def replacing(path: PathLike, mode: str = "w") -> Iterator[IO[Any]]:
             yield stream
         partial.replace(target)
     except OSError as error:
-        raise InputError(f"Cannot write {target}: {error.strerror}. Choose another --prefix.") from None
+        remedy = "Choose another --prefix."
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            remedy = "The earlier files are whole. Free some space, and the same command resumes the run."
+        raise InputError(f"Cannot write {target}: {error.strerror}. {remedy}") from None
     finally:
         if os.path.lexists(partial):
             partial.unlink()

@@ -1,4 +1,5 @@
 import bz2
+import errno
 import gzip
 import hashlib
 import io
@@ -56,6 +57,11 @@ def test_a_failed_write_leaves_the_old_file_alone(save):
     with pytest.raises(ZeroDivisionError):
         text.write_pieces(path, (str(1 / number) for number in (1, 0)))
     assert [file.read_text() for file in path.parent.iterdir()] == ["old"]
+
+
+def test_a_full_disk_does_not_send_the_user_to_another_prefix(tmp_path):
+    with pytest.raises(InputError, match="Free some space"), text.replacing(tmp_path / "p"):
+        raise OSError(errno.ENOSPC, "No space left on device")
 
 
 def test_stem():

@@ -145,9 +145,11 @@
       }
       const text = checked("tree-support") && labels[node], width = text && measure(text, 9.5);
       if (!text || node === root) continue;
-      // Above the branch if that is long enough, and otherwise inside the fork.
+      // Above the branch if that is long enough, and otherwise inside the fork unless the rows are dense.
       const places = [[at - 6 - width, level - 13], [at + 6, level - 6]];
-      if (at - px(x[parent[node]]) < width + 8) places.reverse();
+      const isShort = at - px(x[parent[node]]) < width + 8;
+      if (isShort && !size) continue;
+      if (isShort) places.reverse();
       const place = places.find(([left, top]) => claim(left, top, width + 1, 12));
       const halo = { stroke: "#fff", "stroke-width": 2.5, "paint-order": "stroke" };
       if (place) add(target, "text", { x: place[0], y: place[1] + 9.5, "font-size": 9.5, fill: FAINT, ...halo }, text);
