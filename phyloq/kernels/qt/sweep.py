@@ -10,6 +10,8 @@ A message holds eight columns of one rate class: a vector for each state, and on
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from phyloq.core.arrays import Floats, Ints
 from phyloq.kernels.elementary import LOG_2, split_log
 from phyloq.kernels.jit import inline, kernel, subroutine
@@ -41,6 +43,7 @@ class Tour(NamedTuple):
     """-1 for a tip."""
     right: Ints
     parent: Ints
+    """The last step is its own."""
     branch: Ints
     """The root stands for no branch."""
     slot: Ints
@@ -103,8 +106,8 @@ class Workspace(NamedTuple):
     """[m, class, j]."""
     sums: Floats
     """[m, burst] vectors."""
-    changed: Ints
-    """For each step. It starts as zeros."""
+    stale: Ints
+    """For each step, whether its messages from below are out of date. That implies the same above it."""
 
 
 @subroutine
@@ -258,55 +261,52 @@ def _choose(size: int, gene: Gene, work: Workspace, options: Candidates, choice:
     return True
 
 
+@subroutine
+def _refresh(form: Shape, tour: Tour, gene: Gene, work: Workspace, step: int) -> None:
+    if work.stale[step]:
+        _join(form, tour, gene, work, step)
+        work.stale[tour.parent[step]] = 1
+        work.stale[step] = 0
+
+
 @kernel
 def sweep(
     form: Shape, steps: Tour, model: Gene, space: Workspace, candidates: Candidates, choices: Choice
 ) -> None:
-    """Find the messages from below. Given speeds, also fill the table; and given scores, also choose."""
+    """Fill the table; and given scores, also choose. Clades without candidates are passed over."""
     tour, gene, work = unchecked(steps), unchecked(model), unchecked(space)
     options, choice = unchecked(candidates), unchecked(choices)
-    size, last, num_speeds = len(form[0]), len(steps.left) - 1, len(candidates.speeds)
-    for step in range(last + 1):
-        if tour.left[step] >= 0:
-            _join(form, tour, gene, work, step)
-    if not num_speeds:
-        return
+    size, last, is_needed = len(form[0]), len(steps.left) - 1, np.zeros(len(steps.left), np.bool_)
+    for step in range(last):
+        _refresh(form, tour, gene, work, step)
+        is_needed[tour.parent[step]] |= is_needed[step] or options.times[tour.branch[step]] > 0
     for row in range(gene.num_classes * gene.num_bundles):
         for i in range(size + 1):
             value = gene.root[row // gene.num_bundles * size + i] if i < size else 0.0
             store(work.above, (row * (size + 1) + i) * LANES, full(work.above, value, _ONE))
     for step in range(last - 1, -1, -1):
         branch = tour.branch[step]
-        _enter(form, tour, gene, work, step)
+        if is_needed[step] or options.times[branch] > 0:
+            _enter(form, tour, gene, work, step)
         if options.times[branch] > 0:
-            _tabulate(form, tour, gene, work, options, num_speeds, step)
+            _tabulate(form, tour, gene, work, options, len(candidates.speeds), step)
             if len(choices.scores) and _choose(size, gene, work, options, choice, branch):
-                work.changed[tour.parent[step]] = 1
-        if tour.left[step] >= 0:
+                work.stale[tour.parent[step]] = 1
+        if is_needed[step]:
             _cross(form, tour, gene, work, step)
-            continue
         done = step
-        while tour.left[tour.parent[done]] == done and tour.parent[done] != last:
+        while tour.left[step] < 0 and tour.left[tour.parent[done]] == done and tour.parent[done] != last:
             done = tour.parent[done]
-            if work.changed[done]:
-                _join(form, tour, gene, work, done)
-                work.changed[tour.parent[done]] = 1
+            _refresh(form, tour, gene, work, done)
 
 
 @kernel
-def rejoin(form: Shape, steps: Tour, model: Gene, space: Workspace, changed: Ints) -> float:
-    """Bring the messages from below up to date above these steps, and return the log-likelihood."""
+def climb(form: Shape, steps: Tour, model: Gene, space: Workspace) -> float:
+    """Bring the messages from below up to date, and return the log-likelihood."""
     tour, gene, work = unchecked(steps), unchecked(model), unchecked(space)
     size, last = len(form[0]), len(steps.left) - 1
-    for index in range(len(changed)):
-        step = changed[index]
-        while step != last:
-            step = tour.parent[step]
-            work.changed[step] = 2
     for step in range(last + 1):
-        if work.changed[step] == 2 or step == last:
-            _join(form, tour, gene, work, step)
-            work.changed[step] = 0
+        _refresh(form, tour, gene, work, step)
     sums = zero = full(work.sums, 0.0, _ONE)
     for bundle in range(gene.num_bundles):
         below, stride = shifted(work.below, tour.place[last] + bundle * (size + 1) * LANES), tour.stride[last]

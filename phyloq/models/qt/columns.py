@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from phyloq.core.arrays import Floats, Ints
+from phyloq.core.arrays import Bools, Floats, Ints
 from phyloq.core.tree import Tree
-from phyloq.kernels.qt.sweep import LANES, Candidates, Choice, Gene, Tour, Workspace, rejoin, sweep
+from phyloq.kernels.qt.sweep import LANES, Candidates, Choice, Gene, Tour, Workspace, climb, sweep
 from phyloq.kernels.simd import aligned_zeros, shape
 from phyloq.models.sequence.patterns import Patterns, plan_steps
 
@@ -17,20 +17,21 @@ _NO_CHOICE = Choice(np.zeros((0, 0)), 0.0, np.zeros(0, int), False)
 
 
 class Columns:
-    """The order of the walk, and room for its messages. Only the latest `Walk` may use them."""
+    """The order of the walk, and room for its messages. Only the `latest` walk may use them."""
 
     def __init__(self, patterns: Patterns, tree: Tree, num_classes: int) -> None:
         size, self.num_bundles = patterns.alphabet.num_states, -(-len(patterns) // LANES)
         plane, plan = self.num_bundles * (size + 1) * LANES, plan_steps(tree, share_slots=True)
         left, right, is_inner = plan.left.astype(int), plan.right.astype(int), plan.left >= 0
-        parent, slot = np.zeros((2, len(left)), int)
+        parent, slot = np.full(len(left), len(left) - 1), np.zeros(len(left), int)
         for step in np.flatnonzero(is_inner)[::-1].tolist():
             parent[left[step]] = parent[right[step]] = step
             slot[left[step]], slot[right[step]] = slot[step], slot[step] + 1
         ends = np.cumsum(np.where(is_inner, num_classes, 1) * plane)
         branch = np.where(plan.branch < 0, tree.root, plan.branch).astype(int)
         self.tour = Tour(left, right, parent, branch, slot, np.append(0, ends[:-1]), is_inner * plane)
-        self.step_of = np.argsort(branch, kind="stable")[: tree.root]
+        self.step_above = parent[np.argsort(branch, kind="stable")[: tree.root]]
+        self.latest: Walk | None = None
         self.below = aligned_zeros(ends[-1])
         self.above = aligned_zeros((slot.max() + 1) * num_classes * plane)
         self.weights = np.append(patterns.weights, np.zeros(-len(patterns) % LANES))
@@ -54,46 +55,41 @@ class Walk:
     def __init__(
         self, chain: "GeneChain", lengths: Floats, rates: Floats, bursts: Floats | None = None
     ) -> None:
-        (eigenvalues, basis), self._columns, self._lengths = chain.eigen, chain.gene.columns, lengths
+        (eigenvalues, basis), columns, size = chain.eigen, chain.gene.columns, len(chain.q)
+        self._columns, self._lengths, self._form, columns.latest = columns, lengths, shape(size, LANES), self
         exponents, root = np.outer(rates, eigenvalues), np.outer(chain.weights, chain.frequencies)
         self._clocks = np.expm1(lengths[:, None, None] * exponents)
         spectra = self._clocks if bursts is None else self._clocks + (1 + self._clocks) * bursts[:, None]
-        self._form, self._stale = shape(len(eigenvalues), LANES), np.zeros(0, int)
-        self._gene = Gene(
-            len(rates), self._columns.num_bundles, self._columns.weights, basis, exponents, root, spectra
+        self._gene = Gene(len(rates), columns.num_bundles, columns.weights, basis, exponents, root, spectra)
+        matrices, terms = aligned_zeros(2 * size * size), aligned_zeros((len(rates) + 1) * size * LANES)
+        self._work = Workspace(
+            columns.below, columns.above, matrices, terms, terms, terms, (columns.tour.left >= 0).astype(int)
         )
 
-    def climb(self) -> None:
-        """Only find the messages from below."""
-        self.table(np.zeros(0), np.zeros((0, 0)))
+    def change(self, branches: Ints, bursts: Floats) -> None:
+        self._gene.spectra[branches] = self._clocks[branches] + (1 + self._clocks[branches]) * bursts[:, None]
+        self._work.stale[self._columns.step_above[branches]] = 1
+
+    def climb(self) -> float:
+        """The log-likelihood. After the first time, it costs only the paths from any changes to the root."""
+        return climb(self._form, self._columns.tour, self._gene, self._work)
 
     def table(self, speeds: Floats, spectra: Floats) -> Floats:
         """[branch, m, k]: the gain in log-likelihood if that branch alone had its length times speeds[m],
         and bursts of spectrum spectra[k]."""
-        return self._sweep(speeds, spectra, np.zeros(len(self._lengths), int), len(spectra), _NO_CHOICE)
-
-    def choose(self, spectra: Floats, first: Ints, choice: Choice) -> Floats:
-        """Let each branch in turn choose among spectra[first[branch] + k]; return the table [branch, k]."""
-        return self._sweep(np.ones(1), spectra, first, choice.scores.shape[1], choice)[:, 0]
-
-    def change(self, branches: Ints, bursts: Floats) -> None:
-        self._gene.spectra[branches] = self._clocks[branches] + (1 + self._clocks[branches]) * bursts[:, None]
-        self._stale = np.append(self._stale, self._columns.step_of[branches])
-
-    def log_likelihood(self) -> float:
-        """After a walk, and any changes since. It costs only the paths from those to the root."""
-        changed, self._stale = self._stale, self._stale[:0]
-        return rejoin(self._form, self._columns.tour, self._gene, self._work, changed)
-
-    def _sweep(self, speeds: Floats, spectra: Floats, first: Ints, width: int, choice: Choice) -> Floats:
-        columns, (classes, size) = self._columns, self._gene.root.shape
-        table, changed = (
-            np.zeros((len(self._lengths), len(speeds), width)),
-            np.zeros(len(columns.tour.left), int),
+        table = np.zeros((len(self._lengths), len(speeds), len(spectra)))
+        return self._sweep(
+            Candidates(self._lengths, speeds, spectra, np.zeros(len(table), int), len(spectra), table)
         )
-        matrices, terms = aligned_zeros(2 * size * size), aligned_zeros((classes + 1) * size * LANES)
-        clocks, sums = np.empty(len(speeds) * classes * size), aligned_zeros(len(speeds) * width * LANES)
-        self._work = Workspace(columns.below, columns.above, matrices, terms, clocks, sums, changed)
-        candidates = Candidates(self._lengths, speeds, spectra, first, width, table)
-        sweep(self._form, columns.tour, self._gene, self._work, candidates, choice)
-        return table
+
+    def choose(self, spectra: Floats, first: Ints, choice: Choice, active: Bools | bool = True) -> Floats:
+        """Let each active branch in turn choose among spectra[first[branch] + k]; return the table."""
+        times, (count, width) = self._lengths * active, choice.scores.shape
+        candidates = Candidates(times, np.ones(1), spectra, first, width, np.zeros((count, 1, width)))
+        return self._sweep(candidates, choice)[:, 0]
+
+    def _sweep(self, candidates: Candidates, choice: Choice = _NO_CHOICE) -> Floats:
+        clocks = np.empty(len(candidates.speeds) * self._gene.exponents.size)
+        work = self._work._replace(clocks=clocks, sums=aligned_zeros(candidates.table[0].size * LANES))
+        sweep(self._form, self._columns.tour, self._gene, work, candidates, choice)
+        return candidates.table

@@ -5,12 +5,13 @@ has L^power G^(1 - power) in its place. Power 0 can be drawn from directly, and 
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import combinations, product
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from phyloq.core.arrays import Ints, Values
+from phyloq.core.arrays import Floats, Ints, Values
 from phyloq.kernels.qt.sweep import Choice
 from phyloq.models.qt.columns import Walk
 from phyloq.models.qt.component import MU, BranchJumps, P, scalars
@@ -27,6 +28,7 @@ WINDOW = 8
 BARRIER, LEAST_LOG_RATIO = 2.0, -6.0
 """An exchange is worth keeping if the product misjudges it by the first, and it gains at least the second."""
 MOST_NEIGHBOURS = 6
+LEAST_ACTIVITY = 0.08
 
 
 class State(NamedTuple):
@@ -44,10 +46,32 @@ class Counts:
         """The nominal time that it has spent."""
         self._known: dict[bytes, float] = {}
         self._tried: set[Exchange] = set()
+        self._walk: Walk | None = None
+        self._walked = np.zeros(0, int)
+
+    @cached_property
+    def _activity(self) -> Floats:
+        """The chance that a sweep visits each branch. On a large tree most counts are nearly certain."""
+        if self.joint.gene.columns.seconds < 2e-3:
+            return np.ones(len(self.lengths))
+        doubt = 1 - self.proposal.pruned.posterior().max(axis=1)
+        return np.nan_to_num(20 * doubt, nan=1).clip(LEAST_ACTIVITY, 1)
 
     @property
     def step_seconds(self) -> float:
-        return self.joint.gene.columns.seconds + 3 * self.joint.gene.seconds + 2e-3
+        gene = self.joint.gene
+        return gene.columns.seconds * self._activity.mean() ** 0.7 + gene.seconds + 3e-3
+
+    def _walk_at(self, counts: Ints) -> Walk:
+        totals = self.series.totals(counts)
+        spectra = self.chain.burst_spectra(self.p, totals.max() + 1)
+        if self._walk is None or self._walk is not self.joint.gene.columns.latest:
+            self._walk = Walk(self.chain, self.lengths, self.chain.rates, spectra[totals])
+        else:
+            changed = np.flatnonzero(totals != self._walked)
+            self._walk.change(changed, spectra[totals[changed]])
+        self._walked = totals
+        return self._walk
 
     def state(self, counts: Ints) -> State:
         totals = self.series.totals(counts)
@@ -74,14 +98,10 @@ class Counts:
 
     def step(self, state: State, rng: np.random.Generator, power: float = 1.0) -> tuple[State, BranchJumps]:
         """All the moves, and the posterior of each branch given the others in the sweep."""
-        for share in (1.0, 0.15, 0.02)[
-            : 1 + (self.joint.tree.num_tips > 6) + (self.joint.tree.num_tips > 150)
-        ]:
-            state = self._redraw(state, share, rng, power)
-        state, jumps, walk = self._sweep(state, rng, power)
-        if self.exchanges:
-            state = self._exchange(state, walk, rng, power)
-        return state, jumps
+        self.seconds += self.step_seconds - self.joint.gene.seconds
+        share = self.joint.tree.num_tips ** -(0.6 * rng.random()) if rng.random() < 0.6 else 1.0
+        state, jumps = self._sweep(self._redraw(state, share, rng, power), rng, power)
+        return self._exchange(state, rng, power), jumps
 
     def _redraw(self, state: State, share: float, rng: np.random.Generator, power: float) -> State:
         """Propose new counts round a random share of the nodes, summing over the phenotype's states."""
@@ -98,12 +118,15 @@ class Counts:
         new = self.state(counts)
         return new if self.log_weight(new, power) - old > -rng.exponential() else state
 
-    def _sweep(self, state: State, rng: np.random.Generator, power: float) -> tuple[State, BranchJumps, Walk]:
-        """Draw the phenotype's states, and then each leading branch's count given everything else."""
+    def _sweep(self, state: State, rng: np.random.Generator, power: float) -> tuple[State, BranchJumps]:
+        """Draw the phenotype's states, and then counts of leading branches, each given the rest."""
         proposal, joint, counts = self.proposal, self.joint, state.counts
         states = proposal.trait.prune(proposal.matrices, certain(counts)).sample(rng)[1][0]
-        nodes, leads, totals = np.arange(len(counts)), self.series.times > 0, self.series.totals(counts)
-        place = rng.integers(WINDOW, size=len(counts)) * leads
+        nodes, totals = np.arange(len(counts)), self.series.totals(counts)
+        active = rng.random(len(counts)) < self._activity
+        active[[self.series.leader[branch] for exchange in self.exchanges for branch, _ in exchange]] = True
+        active &= self.series.times > 0
+        place = rng.integers(WINDOW, size=len(counts)) * active
         changes = np.arange(WINDOW) - place[:, None]
         window, new_totals = (counts[:, None] + changes).clip(0), (totals[:, None] + changes).clip(0)
         rows = powers_of(proposal.trait.jump, window.max() + 1)[window, states[joint.tree.parent, None]]
@@ -114,17 +137,15 @@ class Counts:
         if power < 1:
             gains = np.take_along_axis(proposal.gains, new_totals.clip(max=proposal.width - 1), 1)
             scores += np.where(new_totals < proposal.width, (1 - power) * gains, -np.inf)
-        spectra = self.chain.burst_spectra(self.p, new_totals.max() + 1)
-        walk = Walk(self.chain, self.lengths, self.chain.rates, spectra[totals])
-        choice = Choice(scores + rng.gumbel(size=scores.shape), float(power), place, False)
+        choice = Choice(scores + rng.gumbel(size=scores.shape), float(power), place.copy(), False)
         # A window may start below 0, where its scores rule it out.
-        padded = np.pad(spectra, ((WINDOW, 0), (0, 0)))
-        table = walk.choose(padded, WINDOW + totals - place, choice)
-        self.seconds += joint.gene.columns.seconds + 2e-3
+        spectra = np.pad(self.chain.burst_spectra(self.p, new_totals.max() + 1), ((WINDOW, 0), (0, 0)))
+        table = self._walk_at(counts).choose(spectra, WINDOW + totals - place, choice, active)
+        self._walked = new_totals[nodes, choice.chosen]
         counts, laws = counts + changes[nodes, choice.chosen], normalised(scores + power * table)
-        mean = np.where(leads, (laws * window).sum(axis=1), counts)
-        jumps = BranchJumps(mean, np.where(leads, (laws * (window > 0)).sum(axis=1), counts > 0))
-        return State(counts, state.log_likelihood + float(table[nodes, choice.chosen].sum())), jumps, walk
+        mean = np.where(active, (laws * window).sum(axis=1), counts)
+        jumps = BranchJumps(mean, np.where(active, (laws * (window > 0)).sum(axis=1), counts > 0))
+        return State(counts, state.log_likelihood + float(table[nodes, choice.chosen].sum())), jumps
 
     def _log_rest(self, counts: Ints) -> float:
         """The probability of the counts and the phenotype."""
@@ -132,37 +153,29 @@ class Counts:
         log_prior = log_poisson(counts, proposal.nu * self.joint.times).sum()
         return log_prior + proposal.trait.prune(proposal.matrices, certain(counts)).log_likelihood
 
-    def _moved(self, state: State, exchange: Exchange, sign: int, walk: Walk) -> State | None:
-        """It leaves the walk at the new counts."""
-        branches, changes = np.transpose(exchange)
-        counts = state.counts.copy()
-        counts[branches] += sign * changes
-        if counts.min() < 0:
+    def _moved(self, state: State, exchange: Exchange, sign: int) -> State | None:
+        if any(state.counts[branch] + sign * change < 0 for branch, change in exchange):
             return None
-        self._set(walk, exchange, counts)
+        (branches, changes), counts = np.transpose(exchange), state.counts.copy()
+        counts[branches] += sign * changes
         self.seconds += 3e-4 + self.joint.gene.columns.seconds * 5 / len(counts)
-        return State(counts, walk.log_likelihood())
+        return State(counts, self._walk_at(counts).climb())
 
-    def _set(self, walk: Walk, exchange: Exchange, counts: Ints) -> None:
-        leaders = self.series.leader[[branch for branch, _ in exchange]]
-        totals = self.series.totals(counts)[leaders]
-        walk.change(leaders, self.chain.burst_spectra(self.p, totals.max() + 1)[totals])
-
-    def _exchange(self, state: State, walk: Walk, rng: np.random.Generator, power: float) -> State:
-        """Hand bursts between neighbours, which one branch at a time would hardly ever do."""
+    def _exchange(self, state: State, rng: np.random.Generator, power: float) -> State:
+        """Hand bursts between rivals and within series, which one branch at a time would hardly ever do."""
 
         def log_density(state: State) -> float:
             lacking = (1 - power) * self.excess(state) if power < 1 else 0.0
             return self._log_rest(state.counts) + state.log_likelihood - lacking
 
-        density = log_density(state)
-        for exchange, sign in zip(self.exchanges, rng.choice((-1, 1), len(self.exchanges)), strict=True):
-            if (new := self._moved(state, exchange, sign, walk)) is None:
+        leaders = self.series.leader
+        splits = [((each, 1), (leaders[each], -1)) for each in self.series.members if each != leaders[each]]
+        density, exchanges = log_density(state), [*self.exchanges, *splits]
+        for exchange, sign in zip(exchanges, 2 * rng.integers(2, size=len(exchanges)) - 1, strict=True):
+            if (new := self._moved(state, exchange, sign)) is None:
                 continue
             if (trial := log_density(new)) - density > -rng.exponential():
                 state, density = new, trial
-            else:
-                self._set(walk, exchange, state.counts)
         return state
 
     def _candidates(self, counts: Ints) -> Iterator[tuple[Exchange, int]]:
@@ -183,19 +196,15 @@ class Counts:
     def discover(self, state: State) -> float:
         """Add to `exchanges` those from this state that have not been tried, and that the product misjudges.
 
-        Return the posterior weight of the states that they lead to, relative to this one's.
+        Return the posterior weight of the underrated states that they lead to, relative to this one's.
         """
-        spectra = self.chain.burst_spectra(self.p, state.counts.sum() + 1)
-        walk = Walk(self.chain, self.lengths, self.chain.rates, spectra[self.series.totals(state.counts)])
-        walk.climb()
         rest, excess, found = self._log_rest(state.counts), self.excess(state), 0.0
         for exchange, sign in self._candidates(state.counts):
-            if exchange in self._tried or (new := self._moved(state, exchange, sign, walk)) is None:
+            if exchange in self._tried or (new := self._moved(state, exchange, sign)) is None:
                 continue
             self._tried.add(exchange)
-            self._set(walk, exchange, state.counts)
             log_ratio = self._log_rest(new.counts) - rest + new.log_likelihood - state.log_likelihood
-            if log_ratio > LEAST_LOG_RATIO and self.excess(new) - excess > BARRIER:
+            if log_ratio > LEAST_LOG_RATIO and abs(self.excess(new) - excess) > BARRIER:
                 self.exchanges.append(exchange)
-                found += np.exp(min(log_ratio, 50))
+                found += np.exp(min(log_ratio, 50)) * (self.excess(new) > excess)
         return found

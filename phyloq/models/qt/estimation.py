@@ -22,10 +22,10 @@ if TYPE_CHECKING:
 MOST_CELLS = 2_000_000
 MOST_MISSED = 0.005
 """The weight of misjudged neighbours, relative to a draw's own, that importance sampling may miss."""
-WARM_UP = 4
+WARM_UP, STEPS_TO_RESETTLE = 4, 30
 GOOD_GAP, WIDEST_GAP = 2.0, 6.0
 """Between the median log weights of backward and forward runs."""
-FEWEST_RUNS, DRAWS_FOR_BRANCHES = 8, 40
+FEWEST_RUNS, DRAWS_FOR_BRANCHES = 8, 100
 
 
 class Draws(NamedTuple):
@@ -129,8 +129,12 @@ class Estimator:
             draws, more = self._importance(min(wanted, MOST_CELLS // len(sums[0]) + 1))
             if is_degenerate(excesses := np.append(excesses, more)):
                 state = self.warm_up(draws.counts[draws.log_weights.argmax()])
-        old = self.space
-        self._begin(*settle(old.joint, self._values, state.counts))
+        # The proposal may have settled on the lesser of two rivals, so let it start again from the chain's.
+        old, visited = self.space, []
+        for _ in range(STEPS_TO_RESETTLE):
+            old.discover(state := old.step(state, self._rng)[0])
+            visited.append(state.counts)
+        self._begin(*settle(old.joint, self._values, np.mean(visited, axis=0)))
         self.space.exchanges, self.space.seconds = old.exchanges, old.seconds
         return self.bridge(state)
 
@@ -152,7 +156,7 @@ class Estimator:
             start.add(log_starts)
             powers, more = np.arange(1, steps) / steps, []
             for draw in self._rng.choice(len(counts), wanted, p=Average(log_starts).shares):
-                for _ in range(2):
+                for _ in range(2 + steps // 4):
                     state, branches = space.step(state, self._rng)
                     jumps.append(branches)
                 more.append(
@@ -185,19 +189,16 @@ class Estimator:
 def bennett(forward: Floats, backward: Floats) -> tuple[float, float, float]:
     """From as many log weights in each direction: the log ratio of the two normalising constants, its
     standard error, and the effective number of runs."""
-    both = np.append(forward, backward)
-    low, high = (
-        np.nan_to_num(both[np.isfinite(both)].min(initial=np.inf)),
-        both[np.isfinite(both)].max(initial=-np.inf),
-    )
+    finite = np.nan_to_num(np.append(forward, backward), posinf=forward.max(), neginf=backward.min())
+    low, high = finite.min(), finite.max()
     for _ in range(60):
         middle = (low + high) / 2
         ahead, behind = (Average(-np.logaddexp(0, x)) for x in (middle - forward, backward - middle))
         low, high = (middle, high) if ahead.log_mean > behind.log_mean else (low, middle)
-    # Few runs may by chance agree too well, so the error is at least what their overlap implies.
-    implied = math.sqrt(max(math.exp(min(-ahead.log_mean, 50)) - 2, 0) / len(forward))
-    return (
-        middle,
-        max(math.hypot(ahead.standard_error, behind.standard_error), implied),
-        ahead.effective + behind.effective,
-    )
+    # The backward runs start from one chain, so each may resemble the last.
+    gaps = behind.shares - behind.shares.mean()
+    correlation = np.clip(gaps[1:] @ gaps[:-1] / (gaps @ gaps or 1), 0, 0.9)
+    variance = ahead.standard_error**2 + behind.standard_error**2 * (1 + correlation) / (1 - correlation)
+    # Few runs may by chance agree too well, so the variance is at least what their overlap implies.
+    implied = (math.exp(min(-ahead.log_mean, 50)) - 2) / len(forward)
+    return middle, math.sqrt(max(variance, implied)), ahead.effective + behind.effective

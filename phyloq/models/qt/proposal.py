@@ -111,8 +111,8 @@ class Reference(NamedTuple):
     bursts: Floats
 
 
-def settle(joint: "Bursts", values: Values, counts: Ints | None = None) -> tuple[Proposal, Reference]:
-    """Exact gains, and their reference. It starts from the prior, or from these counts.
+def settle(joint: "Bursts", values: Values, counts: Floats | None = None) -> tuple[Proposal, Reference]:
+    """Exact gains, and their reference. It starts from the prior, or from these mean counts.
 
     Branches take their means one at a time, or two that can stand in for each other would swap for ever.
     """
@@ -120,7 +120,8 @@ def settle(joint: "Bursts", values: Values, counts: Ints | None = None) -> tuple
     lengths, means = max(mu, 1e-200) * joint.series.times, nu * joint.series.times
     bursts, width = np.expm1(np.outer(means * p / chain.speed, chain.eigen[0])), joint.least_width
     if counts is not None:
-        bursts = chain.burst_spectra(p, counts.sum() + 1)[joint.series.totals(counts)]
+        totals = joint.series.totals(counts).round().astype(int)
+        bursts = chain.burst_spectra(p, totals.max() + 1)[totals]
     from_phenotype, previous, num_passes = np.zeros((len(means), 1)), np.full(len(means), np.inf), 0
     while num_passes < MOST_PASSES:
         from_phenotype = np.pad(from_phenotype, ((0, 0), (0, width - from_phenotype.shape[1])), "edge")

@@ -39,7 +39,7 @@ class Series:
         """The branches that are not alone in their series."""
         self._shares = times[self.members] / self.times[self.leader[self.members]].clip(1e-300)
 
-    def totals(self, counts: Ints) -> Ints:
+    def totals(self, counts: np.ndarray) -> np.ndarray:
         """Each series' bursts, at its leader. Branches are the last axis."""
         totals = counts.copy()
         totals[..., self.members] = 0

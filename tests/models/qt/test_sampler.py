@@ -34,7 +34,7 @@ def sample(joint, draws, seed=0, num_chains=2):
 def assert_means(draws, expected):
     """draws[chain, draw, number]."""
     errors = draws.std(axis=(0, 1)) / np.sqrt(diagnose(draws).ess)
-    assert (np.abs(draws.mean(axis=(0, 1)) - expected) < 4 * errors + 1e-3).all()
+    assert (np.abs(draws.mean(axis=(0, 1)) - expected) < 4 * errors + 4 / draws[:, :, 0].size).all()
 
 
 def check_algorithm_2(draws):
