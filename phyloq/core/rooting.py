@@ -107,3 +107,22 @@ def outgroup_root(tree: Tree, tips: Collection[int]) -> Tree:
             return outgroup_root(parted, tips)
     names = ", ".join(repr(tree.names[tip]) for tip in sorted(tips)[:5]) + (", ..." if size > 5 else "")
     raise InputError(f"No branch separates the outgroup ({names}) from the other tips. Name fewer tips.")
+
+
+def inferred_outgroup_root(tree: Tree, tips: Collection[int], notes: list[str]) -> Tree:
+    """As `outgroup_root`, or failing that on the longest of the branches that misplace the fewest tips."""
+    size = len(set(tips))
+    try:
+        return outgroup_root(tree, tips)
+    except InputError:
+        if not 0 < size < tree.num_tips:
+            raise
+    inside = count_below(tree, tips)[:-1]
+    misplaced = size - 2 * inside + count_below(tree)[:-1]
+    misplaced = np.minimum(misplaced, tree.num_tips - misplaced)
+    node = int(np.lexsort((-tree.lengths[:-1], misplaced))[0])
+    notes.append(
+        "No branch of the inferred tree separates the outgroup from the other tips. The root is on the one "
+        f"that comes nearest, which leaves {misplaced[node]:,} of the tips on the wrong side."
+    )
+    return reroot(tree, node)

@@ -66,11 +66,16 @@ def _matrices(auto: SiteModel) -> list[SiteModel]:
     else:
         names = ["MK", "MK+FO"] + ["GTR"] * (2 < auto.alphabet.num_states <= MOST_GTR_STATES)
     parts = (name.partition("+") for name in names)
-    models = [
-        replace(auto, family=family, frequencies=auto.frequencies or own).expanded()
-        for family, _, own in parts
+    models = [replace(auto, family=family, frequencies=own).expanded() for family, _, own in parts]
+    if not auto.frequencies:
+        return models
+    # Each matrix is listed both with and without frequencies of its own, and one of the two is enough.
+    unequal = auto.frequencies != "FQ"
+    return [
+        replace(model, frequencies=auto.frequencies)
+        for model in models
+        if (model.frequency_source == "FO") == unequal or (model.family == "GTR" and auto.alphabet != DNA)
     ]
-    return list({str(model): model for model in models}.values())
 
 
 def is_nested(inner: SiteModel, outer: SiteModel) -> bool:

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from phyloq.core.arrays import Floats, Ints, Values
+from phyloq.core.arrays import Bools, Floats, Ints, Values
 from phyloq.core.settings import Setting
 from phyloq.core.tree import Tree
 from phyloq.inference.maximum import maximise
 from phyloq.models.branches import LENGTHS, FreeBranches
 from phyloq.models.model import Model
-from phyloq.models.sequence.component import SequenceComponent
-from phyloq.models.sequence.partition import Sites
+from phyloq.models.sequence.columns import LEAST_VARIABLE
+from phyloq.models.sequence.component import PARTITION_RATES, SequenceComponent
+from phyloq.models.sequence.partition import RAREST_VARIATION, Sites
 from phyloq.search.topology import Topology
 
 FEWEST_TIPS = 4
@@ -44,11 +45,18 @@ class Problem:
         return replace(self, sites=sites)
 
     def originals(self) -> Ints:
-        """For each sequence, the first that is identical to it. Enough are told apart to make a tree."""
+        """For each sequence, the first that is identical to it. Enough are told apart to make a tree.
+
+        One without data would fit anywhere, and take the support from every branch near it. It counts as a
+        copy of the first that has some.
+        """
         first: dict[bytes, int] = {}
         rows = zip(*(each.patterns.codes for each in self.sites), strict=True)
         original = np.array([first.setdefault(b"".join(row), tip) for tip, row in enumerate(rows)])
-        spared = np.flatnonzero(original != np.arange(len(original)))[: max(FEWEST_TIPS - len(first), 0)]
+        empty = without_data(self.sites)
+        original[empty] = empty.argmin()
+        copies = np.flatnonzero(original != np.arange(len(original)))
+        spared = copies[: max(FEWEST_TIPS - len(original) + len(copies), 0)]
         original[spared] = spared
         return original
 
@@ -77,7 +85,27 @@ class Problem:
         model = self.model(topology.to_tree(self.names), threads)
         estimate = maximise(model, start, tolerance=TOLERANCE)
         values = {name: value for name, value in estimate.values.items() if name != LENGTHS}
-        return Scored(Topology.from_tree(model.fitted_tree(estimate.values)), values, estimate.log_likelihood)
+        tree, values = _stretched(model.components[0], model.fitted_tree(estimate.values), values)  # type: ignore[arg-type]
+        return Scored(Topology.from_tree(tree), values, estimate.log_likelihood)
+
+
+def _stretched(component: SequenceComponent, tree: Tree, values: Values) -> tuple[Tree, Values]:
+    """Under +ASC, a tree with few repeated changes shrinks towards 0, where its scale hardly matters."""
+    factors = LEAST_VARIABLE / component.variable_shares(values, tree.lengths).clip(
+        RAREST_VARIATION, LEAST_VARIABLE
+    )
+    if factors.max() == 1:
+        return tree, values
+    speeds = component.speeds(values) * factors
+    if len(speeds) > 1:
+        values = values | {PARTITION_RATES: speeds / speeds.sum()}
+    return tree.with_lengths(tree.lengths * speeds[0] / component.speeds(values)[0]), values
+
+
+def without_data(sites: Sequence[Sites]) -> Bools:
+    """For each sequence, whether all of it is missing."""
+    missing = sites[0].model.alphabet.missing_code
+    return np.logical_and.reduce([(each.patterns.codes == missing).all(axis=1) for each in sites])
 
 
 def resample(sites: Sites, rng: np.random.Generator, size: Any = None, depth: int = 1) -> Floats:

@@ -111,6 +111,11 @@ class Searcher:
                 state = State(bred, generation, 0 if gained else state.idle + 1)
             yield state
 
+    def search(self, strategy: Strategy, seed: int) -> Scored:
+        """A whole search in this process."""
+        *_, state = self.run(self.begin(None, {}, seed), strategy, seed)
+        return state.best
+
     def _breed(
         self, best: Scored, results: list[tuple[Topology, float]], rng: np.random.Generator
     ) -> Topology:
@@ -131,10 +136,3 @@ class Searcher:
 
 def _better(first: Scored, second: Scored) -> Scored:
     return second if second.log_likelihood > first.log_likelihood else first
-
-
-def search(problem: Problem, strategy: Strategy, seed: int) -> Scored:
-    """A whole search in this process."""
-    searcher = Searcher(problem)
-    *_, state = searcher.run(searcher.begin(None, {}, seed), strategy, seed)
-    return state.best

@@ -12,7 +12,7 @@ import numpy as np
 from phyloq.core.arrays import Bools, Floats
 from phyloq.kernels.selection import choose_patches
 from phyloq.search.problem import Problem, Scored, resample
-from phyloq.search.strategy import SHAKE, Searcher, Strategy, search
+from phyloq.search.strategy import SHAKE, Searcher, Strategy
 from phyloq.search.topology import Patch, Topology, turn
 
 DEPTH = 3
@@ -40,7 +40,7 @@ class Replicate(NamedTuple):
     """For each node, whether the branch from it towards tip 0 is collapsed."""
 
 
-def unresolved(topology: Topology, num_sites: int) -> Bools:
+def unresolved(topology: Topology, num_sites: float) -> Bools:
     marked = np.zeros(len(topology.across) // 3, bool)
     marked[topology.order // 3] = topology.lengths[topology.order] * num_sites < NO_CHANGES
     return marked
@@ -122,7 +122,7 @@ def fast_bootstrap(
     searcher: Searcher, best: Scored, rivals: Rivals, count: int, rng: np.random.Generator
 ) -> Iterator[Replicate]:
     """A branch is also collapsed where an interchange is as good, but is a tie or overlaps a rival."""
-    topology, num_sites = best.topology, round(searcher.bench.data.counts.sum())
+    topology, num_sites = best.topology, searcher.bench.data.num_sites
     start = np.cumsum([0, *(len(patch.nodes) for patch in rivals.patches)])
     nodes = np.concatenate([patch.nodes for patch in rivals.patches])
     num_interchanges = 2 * len(rivals.branches)
@@ -150,8 +150,10 @@ def fast_bootstrap(
 def standard_replicate(problem: Problem, strategy: Strategy, seed: tuple[int, ...]) -> Replicate:
     """A search of its own on resampled sites, with the model fitted afresh."""
     rng = np.random.default_rng(seed)
-    topology = search(problem.resampled(rng), strategy, int(rng.integers(2**63))).topology
-    return Replicate(topology, unresolved(topology, sum(each.patterns.num_sites for each in problem.sites)))
+    searcher = Searcher(problem.resampled(rng))
+    best = searcher.search(strategy, int(rng.integers(2**63)))
+    searcher.load(best)
+    return Replicate(best.topology, unresolved(best.topology, searcher.bench.data.num_sites))
 
 
 def holds(topology: Topology, replicate: Replicate) -> Bools:

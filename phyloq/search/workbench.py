@@ -33,8 +33,12 @@ class Workbench:
             self.num_tips, np.zeros(3 * num_nodes, np.int64), np.zeros(3 * num_nodes), facing, queue
         )
         self.fitch = _fitch_sets(self.data)
-        # Single precision blurs the log-likelihood in proportion to the number of sites.
-        self.tolerance = 0.01 + 2 * float(np.finfo(dtype).eps) * float(self.data.counts.sum())
+        self._rounding = 2 * float(np.finfo(dtype).eps)
+
+    @property
+    def tolerance(self) -> float:
+        """Single precision blurs the log-likelihood in proportion to the number of sites."""
+        return 0.01 + self._rounding * self.data.num_sites
 
     def load(self, topology: Topology) -> None:
         self.tree.across[:] = topology.across
@@ -52,7 +56,7 @@ class Workbench:
         """It needs no model, and leaves no tree loaded."""
         self._reset_sets(rng)
         parsimony_tree(self.fitch, self.tree, rng.permutation(self.num_tips), self._order, radius, MOST_DEPTH)
-        return Topology(self.tree.across.copy(), (self.tree.lengths + 0.5) / self.data.counts.sum())
+        return Topology(self.tree.across.copy(), (self.tree.lengths + 0.5) / self.data.num_sites)
 
     def fit_lengths(self, passes: int, ends: Ints | None = None, floor: float = -np.inf) -> float:
         """Return the log-likelihood, and leave each column's in `columns.sites`."""

@@ -12,7 +12,6 @@ from phyloq.core.arrays import Floats
 from phyloq.core.errors import InputError
 from phyloq.core.settings import Setting
 from phyloq.core.site_model import DNA_TIES, SiteModel
-from phyloq.core.spelling import did_you_mean
 from phyloq.spec.place import Place, is_estimated
 
 MOST_CLASSES = 32
@@ -36,7 +35,7 @@ ALIASES |= {
     "TIM2UF": "TIM2",
     "TIM3UF": "TIM3",
 }
-ALIASES |= {"GTR20": "GTR", "PROTGTR": "GTR", "GTR2": "GTR", "JC2": "MK"}
+ALIASES |= {"GTR20": "GTR", "PROTGTR": "GTR", "GTR2": "GTR", "JC2": "MK", "POISSON": "MK"}
 _UNEQUAL = re.compile(r"(K81|K3P|TPM[123])UF?")
 _PART = re.compile(r"\s*([^{}+]+?)\s*((?:\{[^{}]*\}\s*)*)(?:\+(?=.)|$)")
 _SUFFIXES = "+F, +FO, +FQ, +I, +G, +G4, +R3 and +ASC"
@@ -73,8 +72,16 @@ def read_model(text: str, alphabet: Alphabet, place: Place) -> SiteModel:
         (word, braces), *suffixes = _split(text)
     family = family_of(text)
     if family is None:
-        names = [*FAMILIES.values()]
-        raise place.error(f"there is no sequence model {word!r}. {did_you_mean(word, names)}")
+        from difflib import get_close_matches
+
+        near = "".join(
+            f"Did you mean {FAMILIES[name]}? " for name in get_close_matches(word.upper()[:100], FAMILIES, 1)
+        )
+        raise place.error(
+            f"there is no sequence model {word!r}. {near}There are JC, HKY, GTR and others for DNA; "
+            f"{', '.join(protein_matrices.NAMES)} or a matrix in PAML's layout (FILE.dat) for protein; "
+            "and MK and GTR for any states."
+        )
     if (needed := alphabet_of(text) or alphabet) != alphabet:
         raise place.error(
             f"{family} is a {needed.name} model, but the states are {alphabet.name}. Use GTR or MK."
@@ -104,6 +111,12 @@ def read_model(text: str, alphabet: Alphabet, place: Place) -> SiteModel:
         raise place.error("+I adds constant sites, and +ASC says that there are none. Keep one of them.")
     if model.frequencies and not model.reversible:
         raise place.error(f"UNREST's rates imply its frequencies. Remove +{model.frequencies}.")
+    if {"class_weights", "invariant_proportion"} <= given.keys():
+        # IQ-TREE's weights are shares of all sites, the invariant ones included.
+        weights = place.numbers(given["class_weights"], model.class_labels, None, "nonnegative")
+        invariant = place.numbers(given["invariant_proportion"], None, None, "probability")
+        if weights.any() and abs(weights.sum() + invariant.sum() - 1) < 0.01:
+            given["class_weights"] = (weights / weights.sum()).tolist()
     for key, value in given.items():
         model = with_setting(model, key, value, place)
     return model

@@ -75,6 +75,9 @@ class Spec(Section, Parameters):
     def plan(self, place: Place, inputs: Inputs, spec: "ModelSpec") -> "SequencePlan":
         alignment = inputs.alignment
         listed = self._partitions(place, inputs)
+        partitions = [partition for partition, _, _ in listed]
+        if inputs.partitions and _site_sets(partitions) != _site_sets(inputs.partitions):
+            raise place["partitions"].error("the command gives other partitions. Keep one of the two.")
         texts = [partition.model or self.model or "auto" for partition, _, _ in listed]
         alphabet = alignment.alphabet if alignment else self.alphabet(place) or alphabet_of(texts[0]) or DNA
         models, shared = [], None
@@ -91,12 +94,13 @@ class Spec(Section, Parameters):
             if model.variable_only and alignment:
                 shared = _shared_states(alignment, range(len(inputs.names))) if shared is None else shared
                 _require_variable(shared, partition, model_place)
+            if "class_rates" in model.settings and "class_weights" in model.settings:
+                _require_some_change(model, model_place)
             models.append(model)
-        names = [partition.name for partition, _, _ in listed]
+        names = [partition.name for partition in partitions]
         if self.partition_rates is not None and len(names) == 1:
             raise place["partition_rates"].error("needs several partitions. Add them, or remove this key.")
         rates = place["partition_rates"].setting(self.partition_rates, names, domain="positive")
-        partitions = [partition for partition, _, _ in listed]
         plan = SequencePlan(alignment, partitions, models, relative(rates, place))
         options = inputs.options
         if options.fix_lengths and alignment and inputs.tree:
@@ -113,8 +117,6 @@ class Spec(Section, Parameters):
         num_sites = inputs.alignment.num_sites if inputs.alignment else None
         num_sites = inputs.simulation.sites if inputs.simulation else num_sites
         here = place["partitions"]
-        if self.partitions is not None and inputs.partitions:
-            raise here.error("the command gives partitions too. Keep one of the two.")
         if self.partitions is None:
             whole = [Partition("", np.arange(num_sites or DEFAULT_SITES))]
             return [(partition, None, place) for partition in inputs.partitions or whole]
@@ -131,11 +133,21 @@ class Spec(Section, Parameters):
         return [(partitions[index], own, here[index]) for index, own in enumerate(listed)]
 
 
+def _site_sets(partitions: Sequence[Partition]) -> set[bytes]:
+    return {np.sort(partition.sites).astype(np.int64).tobytes() for partition in partitions}
+
+
 def _check_auto(model: SiteModel, place: Place, section: Spec, inputs: Inputs) -> None:
     if inputs.simulation:
         raise place.error("there are no data to choose a model from. Name one, such as GTR+G4.")
     if model.settings or any(getattr(section, key) is not None for key in parameter_keys(model)):
         raise place.error("parameters can be set only for a named model. Name one, such as GTR+G4.")
+
+
+def _require_some_change(model: SiteModel, place: Place) -> None:
+    rates, weights = model.setting("class_rates"), model.setting("class_weights")
+    if rates.fixed and weights.fixed and not np.any(rates.value * weights.value):  # type: ignore[operator]
+        raise place.error("every class of +R has a rate or a weight of 0. Give one of them both.")
 
 
 def _shared_states(alignment: Alignment, tips: Iterable[int]) -> Any:

@@ -6,7 +6,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from phyloq.core.rooting import midpoint_root, outgroup_root, reroot, unroot
+from phyloq.core.rooting import inferred_outgroup_root, midpoint_root, outgroup_root, reroot, unroot
 from phyloq.core.tree import Tree
 from phyloq.io.matching import find_tips
 from phyloq.workflows.job import Job
@@ -26,6 +26,8 @@ def place_root(run: Run, job: Job) -> None:
     if options.outgroup:
         tips = find_tips(job.inputs.names, options.outgroup, "--outgroup", skip_absent=True)
         rooting = partial(outgroup_root, tips=tips)
+        if job.infer_topology:  # A refusal now would waste the search.
+            rooting = partial(inferred_outgroup_root, tips=tips, notes=job.findings.notes)
     elif options.root in (None, "keep") or (options.root == "best" and job.has_clock):
         return
     elif not job.fix_lengths and not job.has_clock:

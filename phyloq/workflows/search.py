@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,10 @@ import numpy as np
 from phyloq.core.arrays import Ints, Values
 from phyloq.core.editing import prune
 from phyloq.core.tree import Tree
+from phyloq.io.names import listing
 from phyloq.io.newick import format_newick
 from phyloq.search.model_choice import stand_in
-from phyloq.search.problem import FEWEST_TIPS, Problem, Scored, restore_duplicates
+from phyloq.search.problem import FEWEST_TIPS, Problem, Scored, restore_duplicates, without_data
 from phyloq.search.strategy import DEFAULT, FAST, THOROUGH, Attempt, Searcher, State, Strategy
 from phyloq.search.topology import Topology
 from phyloq.spec.sequence import SequencePlan
@@ -38,7 +40,7 @@ def prepare(run: Run, job: Job) -> None:
         provisional = plan.with_models(
             [stand_in(each) if each.family == "auto" else each for each in plan.models]
         )
-        if job.tree is None:
+        if infers:
             _infer(run, job, provisional, FAST, "first_tree")
         plan = job.plans["sequence"] = choose_models(run, job, plan, provisional)
     if infers:
@@ -114,6 +116,10 @@ def _infer(run: Run, job: Job, plan: SequencePlan, strategy: Strategy, name: str
     if name == "search":
         summary = {"generations": state.generation, "attempts": state.generation * strategy.width}
         job.findings.results["search"] = summary | {"distinct_sequences": len(problem.names)}
+        if empty := list(compress(job.inputs.names, without_data(plan.sites))):
+            job.findings.notes.append(
+                f"There are no data for {listing(empty)}, whose place in the tree is arbitrary."
+            )
         if strategy.width:
             log.info("Search: %(attempts)d attempts in %(generations)d generations", summary)
 

@@ -7,7 +7,7 @@ from phyloq.core.editing import reorder_tips
 from phyloq.core.splits import mrca, robinson_foulds, splits
 from phyloq.io.newick import format_newick, parse_newick
 from phyloq.search.model_choice import is_nested
-from phyloq.search.strategy import DEFAULT, Searcher, search
+from phyloq.search.strategy import DEFAULT, Searcher
 from phyloq.search.topology import Topology
 from phyloq.spec.model_string import read_model
 from phyloq.spec.place import Place
@@ -32,7 +32,7 @@ def test_the_search_finds_the_best_of_all_105_trees():
     topologies = {frozenset(splits(each)): each for each in (random_tree(6, seed) for seed in range(2500))}
     assert len(topologies) == 105
     best = max(problem.fit(Topology.from_tree(each), {}).log_likelihood for each in topologies.values())
-    assert search(problem, DEFAULT, 1).log_likelihood > best - 0.02
+    assert Searcher(problem).search(DEFAULT, 1).log_likelihood > best - 0.02
 
 
 def test_the_result_depends_on_neither_threads_nor_interruptions(fasta, tmp_path, monkeypatch):
@@ -139,6 +139,47 @@ def test_auto_chooses_for_each_partition_and_corrects_for_removed_sites(tmp_path
     assert best["gene"].endswith("+FO+G4")
     assert best["snps"] == "JC+ASC"
     assert robinson_foulds(reorder_tips(parse_newick(result.tree), TREE.names), TREE) <= 6
+
+
+def write_columns(path, columns):
+    rows = ("".join(row) for row in zip(*columns, strict=True))
+    path.write_text("".join(f">s{tip}\n{row}\n" for tip, row in enumerate(rows)))
+    return path
+
+
+CLEAN = ["CCAAAA", "GGGTTT", "TTTTCC"] * 8 + ["A" * tip + "G" + "A" * (5 - tip) for tip in range(6)] * 5
+
+
+@pytest.mark.parametrize("repeated", [0, 1])
+@pytest.mark.parametrize("options", [{"bootstrap": 100, "alrt": 100}, {"standard_bootstrap": 5}], ids=str)
+def test_snps_keep_their_support_when_asc_shrinks_the_tree(tmp_path, options, repeated):
+    path = write_columns(tmp_path / "x.fasta", CLEAN * 20 + ["CAAAAC"] * repeated)
+    result = fit(path, model="JC+ASC", **options)
+    assert result.converged
+    assert [set(label.split("/")) for label in parse_newick(result.tree).labels if label] == [{"100"}] * 3
+    assert any("scale" in note for note in result.findings.notes) == (not repeated)
+
+
+def test_a_sequence_without_data_takes_no_support_away(tmp_path):
+    path = write_columns(tmp_path / "x.fasta", ["N" + column for column in CLEAN + ["AAAAAA"] * 300])
+    result = fit(path, model="JC", bootstrap=100)
+    assert [label for label in parse_newick(result.tree).labels if label] == ["100"] * 3
+    assert any("no data for 's0'" in note for note in result.findings.notes)
+
+
+def test_an_outgroup_that_the_search_scatters_gets_the_nearest_root(tmp_path):
+    path = write_columns(tmp_path / "x.fasta", CLEAN + ["AAAAAA"] * 300)
+    result = fit(path, model="JC", outgroup="s0,s1,s4")
+    tree = parse_newick(result.tree)
+    assert tree.parent[mrca(tree, map(tree.names.index, ["s0", "s1"]))] == tree.root
+    assert any("leaves 1 of the tips" in note for note in result.findings.notes)
+
+
+def test_a_poor_start_does_not_decide_the_model(fasta, tmp_path):
+    (tmp_path / "star.nwk").write_text(f"({','.join(TREE.names)});")
+    result = fit(fasta, model="auto+F", tree=tmp_path / "star.nwk", search=True, fast=True)
+    assert result.model_ranking[0]["model"] == "HKY+F+G4"
+    assert result.model_ranking[0]["log_likelihood"] == pytest.approx(result.log_likelihood, abs=2)
 
 
 @pytest.mark.validate

@@ -40,6 +40,7 @@ def test_spellings(text, expanded):
         ("JC+G4{1e+1}", "JC+G4m{10}", "gamma_shape", [10]),
         ("JC+R2{0.3,1,0.7,3}", "JC+R2{1/3}{0.3/0.7}", "class_rates", [0.25, 0.75]),
         ("JC+R2{0.3,1,0.7,3}", "JC+R2{1/3}{0.3/0.7}", "class_weights", [0.3, 0.7]),
+        ("JC+I{0.2}+R2{0.24,1,0.56,3}", "JC+IU{0.2}+R2{1/3}{0.3/0.7}", "class_weights", [0.3, 0.7]),
     ],
 )
 def test_values_in_braces(iqtree, raxml, key, expected):
@@ -52,7 +53,8 @@ def test_values_in_braces(iqtree, raxml, key, expected):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("GRT+G", "GTR"),
+        ("GRT+G", "Did you mean GTR"),
+        ("mtREV", r"'mtREV'\. There are .*FILE\.dat"),
         ("GTR+X", "not part of a model string"),
         ("GTR+", "not a model string"),
         ("GTR{1,2", "not a model string"),

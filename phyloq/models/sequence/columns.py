@@ -12,6 +12,10 @@ from phyloq.models.sequence.component import SequenceComponent
 from phyloq.models.sequence.partition import Sites
 from phyloq.models.sequence.patterns import Patterns
 
+LEAST_VARIABLE = 0.02
+"""The least share of variable sites under +ASC that a search works with. Below it, the rounding error of
+the unseen columns swamps single precision."""
+
 
 class ColumnData:
     """Each partition's patterns, padded to whole bundles. Call `set_model` before using `arrays`.
@@ -45,6 +49,11 @@ class ColumnData:
                 each.patterns.weights,
             )
         self.unseen = np.zeros(num_columns)
+        self.num_sites = float(self.counts.sum())
+        """With the unseen ones, once there is a model."""
+        most_sites = self.num_sites / (
+            LEAST_VARIABLE if any(each.model.variable_only for each in sites) else 1
+        )
         num_slots = num_tips + (num_tips - 2 + spare_slots) * num_classes
         partials = aligned_zeros(num_slots * num_columns * (states + 1), dtype)
         tips = partials.reshape(num_slots, num_bundles, states + 1, self.width)[:num_tips]
@@ -57,7 +66,7 @@ class ColumnData:
             num_tips,
             len(sites),
             num_classes,
-            min(1e-6, 1e-3 / float(self.counts.sum())),
+            min(1e-6, 1e-3 / most_sites),
             1e-12 if dtype == np.float32 else 1e-100,
             first_bundle,
             partials,
@@ -104,4 +113,5 @@ class ColumnData:
                 self.unseen[part.stop : part.stop + states] = partition.unseen_columns(
                     values, lengths * speed
                 )[1]
+        self.num_sites = float(self.counts.sum() + self.unseen.sum())
         self.set_weights(self.counts)

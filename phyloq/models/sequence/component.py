@@ -21,6 +21,9 @@ from phyloq.models.threads import thread_map
 from phyloq.models.transforms import Simplex
 
 PARTITION_RATES = "sequence.partition_rates"
+SATURATED = 10.0
+FEWEST_REPEATS = 0.1
+"""Of sites expected to change again, on a tree whose scale +ASC can find."""
 _ONE = np.ones(1)
 
 
@@ -125,11 +128,34 @@ class SequenceComponent(Component):
         return simulate_alignment(self.partitions, self.speeds(values), values, lengths, rng, history)
 
     def findings(self, outcome: Outcome) -> Findings:
-        if not outcome.ancestral:
-            return Findings()
-        from phyloq.models.sequence.ancestral import ancestral_findings
+        lengths = self.lengths(outcome.model.provider.branches(outcome.values))
+        findings = Findings(notes=list(self._cautions(outcome.values, lengths)))
+        if outcome.ancestral:
+            from phyloq.models.sequence.ancestral import ancestral_findings
 
-        return ancestral_findings(self, outcome)
+            findings.add(ancestral_findings(self, outcome))
+        return findings
+
+    def variable_shares(self, values: Values, lengths: Floats) -> Floats:
+        """For each partition, the share of all sites that it is taken to hold: below 1 only under +ASC."""
+        return np.exp(
+            [
+                each.unseen_columns(values, lengths * speed)[0] if each.sites.model.variable_only else 0.0
+                for each, speed in zip(self.partitions, self.speeds(values), strict=True)
+            ]
+        )
+
+    def _cautions(self, values: Values, lengths: Floats) -> Iterator[str]:
+        if count := np.count_nonzero(lengths > SATURATED):
+            yield (
+                f"{count:,} of the branches are longer than {SATURATED:g} substitutions per site, so the "
+                "sequences say little about them. Check the alignment, and the unit of any fixed lengths."
+            )
+        if self.variable_shares(values, lengths).max() * self.num_observations < FEWEST_REPEATS:
+            yield (
+                "No site seems to have changed twice, so under +ASC the data do not set the tree's scale. "
+                "Only the proportions of its branch lengths have meaning."
+            )
 
 
 def format_ranges(columns: Ints) -> str:

@@ -1,6 +1,6 @@
 """The likelihood of the sites that share one substitution model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -8,12 +8,19 @@ import numpy as np
 
 from phyloq.core.arrays import Floats, Ints, Values
 from phyloq.core.site_model import SiteModel
+from phyloq.core.splits import count_below
 from phyloq.core.tree import Tree
+from phyloq.models.parameters import Parameter
 from phyloq.models.parts import Evaluation
 from phyloq.models.sequence.patterns import Patterns
 from phyloq.models.sequence.pruner import Mixture, Pruner
 from phyloq.models.sequence.rates import Classes, SiteRates
 from phyloq.models.sequence.substitution import Matrix, Substitution
+from phyloq.models.transforms import Interval, Simplex
+
+EDGE = 1e-3
+SHORT_TREE = 1e-4
+RAREST_VARIATION = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,12 +43,27 @@ def mixture_of(matrix: Matrix, classes: Classes) -> Mixture:
     return Mixture(matrix.frequencies, classes.weights, matrix.frequencies * classes.invariant)
 
 
+def _off_the_edge(parameter: Parameter) -> Parameter:
+    """A start at 0 has no slope in logits, so it could never leave."""
+    if parameter.fixed or not parameter.given:
+        return parameter
+    value = parameter.value
+    if isinstance(parameter.transform, Simplex) and value.min() < EDGE / len(value):
+        value = value.clip(EDGE / len(value))
+        return replace(parameter, value=value / value.sum())
+    if isinstance(parameter.transform, Interval):
+        return replace(parameter, value=value.clip(EDGE, 1 - EDGE))
+    return parameter
+
+
 class PartitionLikelihood:
     def __init__(self, sites: Sites, tree: Tree) -> None:
         self.sites, self.tree = sites, tree
         self.substitution = Substitution(sites.model, sites.patterns, sites.prefix)
         self.rates = SiteRates(sites.model, sites.patterns, sites.prefix)
         self.parameters = self.substitution.parameters + self.rates.parameters
+        if sites.patterns:
+            self.parameters = list(map(_off_the_edge, self.parameters))
 
     @cached_property
     def pruner(self) -> Pruner:
@@ -51,6 +73,10 @@ class PartitionLikelihood:
     def _constant_pruner(self) -> Pruner:
         constant = Patterns.constant(self.tree.num_tips, self.sites.model.alphabet)
         return Pruner(constant, self.tree, self.sites.model.num_classes)
+
+    @cached_property
+    def _divides_tips(self) -> Floats:
+        return (count_below(self.tree) < self.tree.num_tips).astype(float)
 
     def evaluate(self, values: Values, lengths: Floats, differentiate: bool, threads: int = 1) -> Evaluation:
         matrix, classes = self.substitution.matrix(values), self.rates.classes(values)
@@ -78,12 +104,19 @@ class PartitionLikelihood:
     def unseen_columns(self, values: Values, lengths: Floats) -> tuple[float, Floats]:
         """The log probability that a site varies, and the constant ones expected in each state."""
         matrix, classes = self.substitution.matrix(values), self.rates.classes(values)
-        self._prune(self._constant_pruner, matrix, classes, lengths, False)
-        chances = np.exp(self._constant_pruner.pattern_log_likelihoods())
+
+        def chances_at(scale: float) -> Floats:
+            self._prune(self._constant_pruner, matrix, classes, lengths * scale, False)
+            return np.exp(self._constant_pruner.pattern_log_likelihoods())
+
+        chances, total = chances_at(1.0), lengths @ self._divides_tips
         variable = 1 - chances.sum()
-        if not variable > 1e-9:  # Rounding has swamped it.
+        if 0 < (shortness := total * classes.rates.max() / SHORT_TREE) < 1:
+            # Rounding swamps that difference. It is the length less a square term, which a longer tree shows.
+            variable = total - shortness * (total - shortness * (1 - chances_at(1 / shortness).sum()))
+        if not variable > RAREST_VARIATION:
             return -np.inf, chances
-        return float(np.log(variable)), self.sites.patterns.num_sites * chances / variable
+        return float(np.log(variable)), len(self.sites.columns) * chances / variable
 
     @staticmethod
     def _prune(

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import phyloq
+from phyloq.core.alignment import DNA, Alignment
+from phyloq.core.tree import Tree
 from phyloq.inference.maximum import maximise
 from phyloq.io.alignments import read_alignment
 from phyloq.io.trees import read_tree
@@ -93,3 +95,40 @@ def test_tips_that_differ_at_no_distance_are_named(tmp_path):
 def test_asc_refuses_constant_sites():
     with pytest.raises(phyloq.InputError, match="without constant sites"):
         phyloq.fit(**EXAMPLE, model="GTR+ASC")
+
+
+def test_an_asc_model_simulates_without_data():
+    simulated = phyloq.simulate(model="JC+ASC", tree=EXAMPLE["tree"], sites=50, seed=1)
+    assert all(len(set(column)) > 1 for column in zip(*simulated.sequences.values(), strict=True))
+
+
+def test_starts_at_zero_can_leave_it():
+    expected = phyloq.fit(**EXAMPLE, model="GTR+R2").log_likelihood
+    freed = phyloq.fit(**EXAMPLE, model="GTR{0,2,0,1,2}+F{0,.4,.3,.3}+R2{0,1,1,0}", free=True)
+    assert freed.log_likelihood == pytest.approx(expected, abs=0.01)
+
+
+def test_a_written_model_may_repeat_the_partitions_of_the_command(tmp_path):
+    options = EXAMPLE | {"partitions": DATA / "dna.partitions.nex"}
+    fitted = phyloq.fit(**options, model="HKY", prefix=tmp_path / "x")
+    options |= {"model": tmp_path / "x.model.yaml", "tree": tmp_path / "x.nwk", "fix_lengths": True}
+    assert phyloq.fit(**options).log_likelihood == pytest.approx(fitted.log_likelihood, abs=1e-7)
+    (tmp_path / "other.txt").write_text("DNA, a = 1-400\nDNA, b = 401-900\n")
+    with pytest.raises(phyloq.InputError, match="other partitions"):
+        phyloq.fit(**options | {"partitions": tmp_path / "other.txt"})
+
+
+def test_saturated_branches_are_noted(tmp_path):
+    (tmp_path / "x.fasta").write_text(">a\nAAC\n>b\nAGC\n>c\nTTT\n")
+    (tmp_path / "x.nwk").write_text("(a:1,b:1,c:500);")
+    result = phyloq.fit(alignment=tmp_path / "x.fasta", tree=tmp_path / "x.nwk", model="JC", fix_lengths=True)
+    assert any(note.startswith("1 of the branches") for note in result.findings.notes)
+
+
+@pytest.mark.parametrize("total", [1e-11, 1e-7, 5e-5, 1e-3])
+def test_asc_keeps_its_digits_on_a_short_tree(total):
+    tree = Tree(("a", "b"), np.array([2, 2, 3, -1], np.int32), np.array([total / 2, total / 2, total, 0]))
+    alignment = Alignment(tree.names, np.array([[0] * 1000, [1] * 1000], np.uint8), DNA)
+    (component,) = sequence_model("JC+ASC", tree, alignment).components
+    values = {parameter.name: parameter.value for parameter in component.parameters}
+    assert component.log_likelihood(values, tree.lengths) == pytest.approx(1000 * np.log(1 / 12), abs=1e-5)
