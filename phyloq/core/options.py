@@ -84,6 +84,8 @@ class Options:
 
 def _convert(name: str, declared: Option, value: Any) -> Any:
     kind = declared.kind
+    if kind == "path" and isinstance(value, str) and not value:
+        raise InputError(f"{flag(name)} is empty. Give it a value, or leave it out.")
     try:
         if kind == "paths":
             return tuple(map(os.fspath, [value] if isinstance(value, str | os.PathLike) else value))
@@ -92,8 +94,8 @@ def _convert(name: str, declared: Option, value: Any) -> Any:
             return tuple(str(each).strip() for each in names if str(each).strip())
         if kind == "path":
             return value if name == "model" and isinstance(value, Mapping) else os.fspath(value)
-        if kind in (bool, str):
-            return kind(value)
+        if kind is str:
+            return str(value)
         if isinstance(kind, tuple):
             return kind[kind.index(value)]
         if kind(value) == value and declared.least <= value < 2**63:
@@ -102,6 +104,8 @@ def _convert(name: str, declared: Option, value: Any) -> Any:
         pass
     if kind in (int, float):
         wanted = f"{'a whole number' if kind is int else 'a number'} of at least {declared.least:g}"
+    elif kind is bool:
+        wanted = "True or False"
     else:
         wanted = "one of " + ", ".join(kind) if isinstance(kind, tuple) else f"given as {kind}"
     raise InputError(f"{flag(name)} must be {wanted}, not {value!r}.")
@@ -196,8 +200,12 @@ class SimulateOptions(Options):
     sites: int | None = option(int, "Length of the alignment. Default: 1000.", least=1)
     columns: tuple[str, ...] = option("names", "The traits' names when -m is a string.")
     states: tuple[str, ...] = option("names", "A discrete trait's states when -m is a string.")
-    replicates: int | None = option(int, "Write this many data sets, as PREFIX.1.*, PREFIX.2.*, ...", least=1)
-    history: bool = option(bool, "Write the true node states and jumps to PREFIX.true.nex.")
+    replicates: int | None = option(
+        int, "Write this many data sets, as PREFIX.1.*, PREFIX.2.*, ...", least=1, affects="outputs"
+    )
+    history: bool = option(
+        bool, "Write the true node states and jumps to PREFIX.true.nex.", affects="outputs"
+    )
     prefix: str | None = option(
         "path", "Start of each output file's name. Without it the data are printed.", metavar="PREFIX"
     )

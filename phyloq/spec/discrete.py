@@ -7,16 +7,17 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 import numpy as np
 
-from phyloq.core.arrays import Bools, Floats
+from phyloq.core.arrays import Bools, Floats, Values
 from phyloq.core.errors import InputError
 from phyloq.core.options import SimulateOptions
 from phyloq.core.settings import Setting
 from phyloq.core.tree import Tree
 from phyloq.io.matrices import matrix_states
 from phyloq.io.names import show
-from phyloq.models.discrete.gaussian_process import GaussianProcess
+from phyloq.models.discrete.gaussian_process import WEIGHTS, GaussianProcess
 from phyloq.models.discrete.process import Process, joint_states
-from phyloq.spec.discrete_checks import require_one_closed_class, require_possible
+from phyloq.models.discrete.regression import EFFECTS
+from phyloq.spec.discrete_checks import require_distinct_names, require_one_closed_class, require_possible
 from phyloq.spec.discrete_rates import predictor_file, read_rates
 from phyloq.spec.place import Place
 from phyloq.spec.section import Given, Inputs, Plan, Section, doc
@@ -95,8 +96,9 @@ class Spec(Section):
         rate = place["rate"].setting(self.rate, domain="positive")
         trees = inputs.trees if len(inputs.trees) > 1 else ()
         approximate = self.gradient == "approximate"
-        plan = DiscretePlan(process, allowed, rate, approximate, not spec.mcmc.prior_only, trees)
-        plan.has_maximum = process.has_maximum
+        uses_data = not (spec.mcmc.prior_only or inputs.simulation)
+        plan = DiscretePlan(process, allowed, rate, approximate, uses_data, trees)
+        plan.has_maximum, plan.depends_on_root = process.has_maximum, process.depends_on_root
         if trees or inputs.options.maps:
             plan.workflow = "discrete"
         return plan
@@ -104,8 +106,9 @@ class Spec(Section):
     def read_trait(self, place: Place, inputs: Inputs, spec: "ModelSpec") -> tuple[Process, Bools]:
         """The model without its overall rate, and the states that each tip allows."""
         traits, allowed = self._read_columns(place, inputs)
-        rates, rivals, options = read_rates(self, place, traits, inputs)
         states = joint_states(traits)
+        require_distinct_names(place["states"], states)
+        rates, rivals, options = read_rates(self, place, traits, inputs)
         options = {
             "column": list(traits) if len(traits) > 1 else next(iter(traits)),
             "states": {name: list(each) for name, each in traits.items()}
@@ -204,6 +207,13 @@ class DiscretePlan(Plan):
         if self.uses_data and isinstance(self.process.rates, GaussianProcess):
             return trait.adapted(self.process.rates)
         return trait
+
+    def draw_effects(self, rng: np.random.Generator) -> Values:
+        standard = (each for each in self.process.parameters if each.name in (EFFECTS, WEIGHTS))
+        return {each.name: rng.standard_normal(len(each.value)) for each in standard}
+
+    def values_behind(self, numbers: Mapping[str, Any]) -> Values:
+        return self.process.values_behind(numbers)
 
     def describe(self) -> str:
         options, process = self.process.options, self.process

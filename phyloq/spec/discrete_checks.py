@@ -1,14 +1,26 @@
 """What a discrete model's zeros rule out, found before any likelihood is computed."""
 
+from collections import Counter
+from collections.abc import Sequence
 from functools import cache
+from itertools import permutations
 
 import numpy as np
 
 from phyloq.core.arrays import Bools
 from phyloq.core.tree import Tree
-from phyloq.io.names import listing
+from phyloq.io.names import listing, show
 from phyloq.models.discrete.process import Process
 from phyloq.spec.place import Place
+
+
+def require_distinct_names(place: Place, states: Sequence[str]) -> None:
+    """Pairs of states are joined by + and transitions by ->, which a state's own name may also have."""
+    has_arrows = any("->" in state for state in states)
+    names = Counter([f"{old}->{new}" for old, new in permutations(states, 2)] if has_arrows else states)
+    [(name, count)] = names.most_common(1)
+    if count > 1:
+        raise place.error(f"{show(name)} could mean two things. Rename the states that contain + or ->.")
 
 
 def _reachable(process: Process) -> Bools:

@@ -86,11 +86,6 @@ def read_rates(
     [moves] = transitions.values()
     if model in ("log-linear", "gp"):
         rates, options["predictors"] = _read_regression(spec, place, model, moves, num_changes)
-        if inputs.simulation and not rates.has_maximum:
-            raise place["model"].error(
-                "these rates are random, so there is no one matrix to simulate. Use the P.model.yaml of a "
-                "fit, or ARD with relative_rates."
-            )
         return rates, (), options
     rates = general = _read_tied(place["relative_rates"], spec.relative_rates, model, moves, num_changes)
     for simpler in {"ARD": ("SYM", "ER"), "SYM": ("ER",), "ER": ()}[model] if _all_free(rates) else ():

@@ -31,6 +31,10 @@ class TreeSpec(Struct):
     prior: Annotated[
         Given, doc("With a clock under MCMC, `{model: coalescent | exponential | birth-death}`.")
     ] = None
+    root: Annotated[
+        Literal["keep"] | None,
+        doc("`keep` says that the root of `-t` is meant, even if it has three branches."),
+    ] = None
 
 
 class McmcSpec(Struct):

@@ -5,7 +5,7 @@ the section against the inputs and returns a `Plan`. Only the plan's `build` may
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 
 from phyloq.core.alignment import Alignment, Alphabet, Partition
+from phyloq.core.arrays import Values
 from phyloq.core.options import FitOptions, SimulateOptions
 from phyloq.core.tree import Tree
 from phyloq.io.tables import Traits
@@ -118,6 +119,14 @@ class Plan(ABC):
     def memory(self, num_tips: int, threads: int) -> int:
         """The bytes that one built copy needs while it is evaluated, roughly."""
         return 0
+
+    def draw_effects(self, rng: np.random.Generator) -> Values:
+        """For a simulation, the values that the model itself makes random, such as a Gaussian process."""
+        return {}
+
+    def values_behind(self, numbers: Mapping[str, Any]) -> Values:
+        """Parameters that the results give only in another form, recovered from that form."""
+        return {}
 
     def simulate_branches(self, tree: Tree, rng: np.random.Generator) -> SimulatedBranches:
         """A clock's draw of substitutions along a time tree, which `simulate` uses in place of `build`."""

@@ -6,14 +6,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from phyloq.core.tree import Tree
 from phyloq.spec.model_spec import SECTIONS
 
 _ORDER = (*SECTIONS, "tree")
 
 
-def merge_sections(parts: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
+def merge_sections(
+    parts: Mapping[str, Mapping[str, Any]], tree: Tree, depends_on_root: bool
+) -> dict[str, dict[str, Any]]:
     """Each part's section. One that also fills other sections gives them as keys of its own."""
     merged: dict[str, dict[str, Any]] = {name: {} for name in _ORDER}
+    if depends_on_root and len(tree.children_of(tree.root)) > 2:  # Plain Newick cannot say so.
+        merged["tree"]["root"] = "keep"
     for name, section in parts.items():
         for key, value in section.items():
             if key in merged:

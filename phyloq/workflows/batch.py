@@ -151,7 +151,9 @@ def _fit_task(shared: Shared, folder: Path | None, run: Run, task: Task) -> tupl
         with own_log():
             job, digests = load_job(options, shared, task.spec)
             outputs = None if prefix is None else Outputs(Path(prefix), identify(digests))
-            command = replace(options, quiet=False, mpi=False).command("fit")
+            tables = zip(options.traits, shared.tables, strict=True)
+            traits = tuple(path for path, table in tables if table.columns.keys() & columns or not columns)
+            command = replace(options, traits=traits, quiet=False, mpi=False).command("fit")
             result = run_job(run, job, Request(options, task.spec, digests, command), outputs)
     except InputError as error:
         return Result(name=task.name, error=str(error)), []

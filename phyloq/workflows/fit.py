@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from phyloq.core.errors import InputError
 from phyloq.core.options import FitOptions
 from phyloq.workflows.fitting import run_job
 from phyloq.workflows.loading import load_job, load_shared
@@ -35,8 +34,6 @@ def fit(options: FitOptions, command: Sequence[str] = ()) -> "Result | Batch | C
 
 def _fit(run: Run, command: Sequence[str]) -> "Result | Batch | Check":
     options = run.options
-    if options.prefix == "":
-        raise InputError("--prefix is empty. Give the start of the output files' names.")
     shared = load_shared(options)
     if options.check:
         from phyloq.workflows.check import check

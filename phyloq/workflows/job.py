@@ -20,6 +20,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from phyloq.core.arrays import Values
 from phyloq.core.findings import Findings
 from phyloq.core.tree import Tree
@@ -96,7 +98,27 @@ class Fit:
             if parameter.fixed and parameter.reported and not parameter.counted:
                 for name in parameters.keys() & parameter.element_names:
                     parameters[name]["fixed"] = True
-        for name in parameters.keys() & estimate.at_bound:
+        for name in parameters.keys() & {*estimate.at_bound, *_vanishing(model, estimate)}:
             parameters[name]["at_bound"] = True
         tree = model.fitted_tree(estimate.values)
         return cls(model, estimate.values, estimate.log_likelihood, estimate.converged, parameters, tree)
+
+
+def _vanishing(model: "Model", estimate: "Estimate") -> list[str]:
+    """The reported numbers, such as entries of Q, that go to 0 with unreported shares that are at 0."""
+    from phyloq.models.transforms import Simplex
+
+    at_zero = {
+        each.name: np.isin(each.element_names, estimate.at_bound) & (estimate.values[each.name] < 0.5)
+        for each in model.parameters
+        if isinstance(each.transform, Simplex) and not each.reported
+    }
+    if not any(flags.any() for flags in at_zero.values()):
+        return []
+
+    def numbers(share: float) -> dict[str, float]:
+        moved = {name: np.where(flags, share, estimate.values[name]) for name, flags in at_zero.items()}
+        return model.summarise(estimate.values | moved)
+
+    smaller = numbers(1e-12)
+    return [name for name, number in numbers(1e-9).items() if number > 100 * abs(smaller[name])]

@@ -1,7 +1,7 @@
 """From options to a checked job. Nothing here imports Numba or SciPy, so bad input is refused at once."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 
 from phyloq.core import editing
 from phyloq.core.alignment import Alignment, Partition
@@ -12,6 +12,7 @@ from phyloq.core.spelling import did_you_mean
 from phyloq.core.tree import Tree
 from phyloq.io.alignments import concatenate, read_alignment
 from phyloq.io.matching import find_tips, match_inputs
+from phyloq.io.names import listing
 from phyloq.io.tables import Traits, read_table
 from phyloq.io.text import label, recording
 from phyloq.io.trees import read_trees, require_lengths
@@ -42,6 +43,17 @@ class Shared:
     trees: list[Tree]
     tables: list[Traits]
     digests: dict[str, str]
+
+
+@dataclass(frozen=True, eq=False)
+class _WatchedTraits(Traits):
+    """A table that remembers which of its columns the model has asked for."""
+
+    asked: set[str] = field(default_factory=set)
+
+    def cells(self, column: str) -> tuple[str, ...]:
+        self.asked.add(column)
+        return super().cells(column)
 
 
 def load_shared(options: FitOptions) -> Shared:
@@ -125,7 +137,17 @@ def _specs_from_string(options: FitOptions, tables: Sequence[Traits]) -> list[Mo
             raise InputError(
                 f"--columns: the traits have no column {column!r}. {did_you_mean(column, available)}"
             )
+    _refuse_unused(tables, columns)
     return specs_from_string(text, TRAIT_SECTIONS, columns, free=options.free)
+
+
+def _refuse_unused(tables: Sequence[Traits], columns: Collection[str]) -> None:
+    for table in tables:
+        if table.columns.keys().isdisjoint(columns):
+            raise InputError(
+                f"The model does not use {table.source}, which has {listing(list(table.columns))}. Name one "
+                "of those columns, or leave the table out."
+            )
 
 
 def _check_inputs_used(options: FitOptions, spec: ModelSpec, has_spec: bool) -> None:
@@ -154,13 +176,16 @@ def load_job(options: FitOptions, shared: Shared, spec: ModelSpec) -> tuple[Job,
     with recording() as digests:
         alignment, partitions = _read_alignments(options, spec)
         sources = label(options.tree or "the tree"), label(" and ".join(options.alignment[:2]))
-        matched = match_inputs(
-            next(iter(shared.trees), None), alignment, shared.tables, options.prune, *sources
-        )
+        # A column that is fitted by itself loses no tips to the other columns' tables.
+        tables = [table for table in shared.tables if not spec.name or spec.name in table.columns]
+        matched = match_inputs(next(iter(shared.trees), None), alignment, tables, options.prune, *sources)
+        traits = matched.traits and _WatchedTraits(**vars(matched.traits))
         names = (matched.tree or matched.alignment).names  # type: ignore[union-attr]
         trees = [] if matched.tree is None else [matched.tree, *_like_first(shared.trees, names, sources[0])]
-        inputs = Inputs(names, trees, matched.alignment, partitions, matched.traits, options)
+        inputs = Inputs(names, trees, matched.alignment, partitions, traits, options)
         plans = spec.plan(inputs)
+    if traits is not None:
+        _refuse_unused(tables, traits.asked)
     job = Job(
         spec,
         inputs,
@@ -170,6 +195,8 @@ def load_job(options: FitOptions, shared: Shared, spec: ModelSpec) -> tuple[Job,
         infer_topology=options.search or not trees,
     )
     job.findings.notes += matched.notes
+    if job.method == "ml" and "mcmc" in spec.raw and not (options.method or spec.method):
+        job.findings.notes.append("The spec's mcmc section was not used. To sample, give --method mcmc.")
     if trees:
         job.tree = trees[0]
     _check_tree(options, job)
@@ -236,17 +263,28 @@ def _check_tree(options: FitOptions, job: Job) -> None:
             require_lengths(tree, source)
     if options.outgroup:
         find_tips(job.inputs.names, options.outgroup, "--outgroup", skip_absent=True)
-    if job.depends_on_root and not (job.has_clock or options.root or options.outgroup):
-        if job.infer_topology:
-            raise InputError(
-                "This model depends on the root, and an inferred tree has none. Give --outgroup, --root "
-                "midpoint or --root best."
-            )
-        if any(map(looks_unrooted, trees)):
-            raise InputError(
-                f"{source} looks unrooted, and this model depends on the root. Give --outgroup, --root "
-                "midpoint or --root best, or --root keep if the root is where it should be."
-            )
+    if not (job.has_clock or options.root or options.outgroup):
+        _check_root(options, job, source)
+
+
+def _check_root(options: FitOptions, job: Job, source: str) -> None:
+    """Ask for a root where the tree has none, and the likelihood or a requested output needs one."""
+    lacks_root = any(map(looks_unrooted, job.inputs.trees)) and job.spec.tree.root != "keep"
+    if not (job.infer_topology or lacks_root):
+        return
+    has_trait = "discrete" in job.plans
+    if job.depends_on_root or (has_trait and (options.ancestral or options.maps)):
+        what = "this model" if job.depends_on_root else "a trait's history"
+        cause = "An inferred tree has no root" if job.infer_topology else f"{source} looks unrooted"
+        keep = "" if job.infer_topology else ", or --root keep if the root is where it should be"
+        raise InputError(
+            f"{cause}, and {what} depends on the root. Give --outgroup, --root midpoint or --root best{keep}."
+        )
+    if has_trait:
+        job.findings.notes.append(
+            "The tree is unrooted. The rates do not depend on its root, but the state there and the "
+            "direction of the jumps do. For those, give --outgroup or --root."
+        )
 
 
 def memory_of(job: Job, threads: int = 1) -> int:

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from phyloq.core.arrays import Floats
+from phyloq.core.arrays import Floats, as_numbers
 from phyloq.core.errors import InputError
 from phyloq.core.options import FitOptions
 from phyloq.core.spelling import did_you_mean
+from phyloq.models.transforms import Positive, Simplex
 from phyloq.workflows.blas import SingleThreadedBlas
 from phyloq.workflows.fitting import prepare
 from phyloq.workflows.loading import load_job, load_shared
@@ -34,10 +35,9 @@ class Objective:
         with open_run(options) as run:
             assert run is not None
             prepare(replace(run, options=options, seed=options.seed or 0), job)
-            self._model = job.build(run.threads)
+            self._model, self._plans = job.build(run.threads), job.plans.values()
 
         from phyloq.models.coordinates import Coordinates
-        from phyloq.models.transforms import Simplex
 
         free = {parameter.name for parameter in self._model.parameters if not parameter.fixed}
         values = self._model.values | {name: x for name, x in (job.start or {}).items() if name in free}
@@ -52,7 +52,7 @@ class Objective:
         self._blas = SingleThreadedBlas()
 
     def _checked(self, x: ArrayLike) -> Floats:
-        vector = np.array(x, np.float64)
+        vector = as_numbers(x, "The vector")
         if vector.shape != self.start.shape:
             raise InputError(f"The vector has shape {vector.shape}, but the model needs {self.start.shape}.")
         return vector
@@ -68,6 +68,8 @@ class Objective:
             value, gradients = self._model.evaluate(values)
             if not np.isfinite(value):
                 return -np.inf, np.zeros(len(vector))
+            for name in values.keys() - gradients.keys():  # Such as those of a tree prior.
+                gradients[name] = np.zeros(len(values[name]))
             return float(value), self._coordinates.pull_back(vector, values, gradients)
 
     def parameters(self, x: ArrayLike) -> dict[str, float]:
@@ -79,16 +81,23 @@ class Objective:
         return named
 
     def vector(self, parameters: Mapping[str, Any]) -> Floats:
-        """The inverse of `parameters`. Free values left out keep their starts; derived ones are ignored."""
+        """The inverse of `parameters`. It also takes a fit's estimates. Values left out keep their starts."""
         known = self.parameters(self.start).keys() | self._coordinates.base.keys()
         for name in parameters.keys() - known:
             raise InputError(f"The model has no parameter {name!r}. {did_you_mean(name, sorted(known))}")
-        values = {}
+        values, starts = {}, dict(self._coordinates.base)
+        for plan in self._plans:
+            starts |= plan.values_behind(parameters)
         for parameter, _, _ in self._coordinates.blocks:
-            start = self._coordinates.base[parameter.name]
-            whole = np.broadcast_to(np.ravel(parameters.get(parameter.name, start)), start.shape)
-            elements = zip(self._element_names(parameter), whole, strict=True)
-            values[parameter.name] = np.array([parameters.get(name, x) for name, x in elements], np.float64)
+            start = starts[parameter.name]
+            whole = as_numbers(parameters.get(parameter.name, start), parameter.name).ravel()
+            if len(whole) not in (1, len(start)):
+                raise InputError(f"{parameter.name} needs {len(start)} values, not {len(whole)}.")
+            elements = zip(self._element_names(parameter), np.resize(whole, len(start)), strict=True)
+            value = as_numbers([parameters.get(name, x) for name, x in elements], parameter.name)
+            if isinstance(parameter.transform, Positive | Simplex) and value.min() < 0:
+                raise InputError(f"{parameter.name} must not be negative, but has {value.min():g}.")
+            values[parameter.name] = value
         return self._coordinates.vector(values)
 
     @staticmethod

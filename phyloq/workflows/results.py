@@ -56,7 +56,8 @@ def write_result(
         return result
     result.prefix = str(outputs.prefix)
     outputs.write("nwk", [result.tree, "\n"])
-    sections = merge_sections({part.section: part.spec(fit.values) for part in fit.model.parts})
+    parts = {part.section: part.spec(fit.values) for part in fit.model.parts}
+    sections = merge_sections(parts, fit.tree, job.depends_on_root)
     outputs.write("model.yaml", [format_spec(sections, outputs.prefix.parent)])
     for key, table in findings.tables.items():
         outputs.write(f"{key}.tsv", table_lines(table))

@@ -69,6 +69,8 @@ class Request(Generic[Kind]):
         identity |= {f"mcmc.{key}": value for key, value in mcmc.items() if key not in LIMITS}
         if getattr(self.options, "concatenate", False):
             identity["the partitions' names"] = [stem(path) for path in self.options.alignment]  # type: ignore[attr-defined]
+        if getattr(self.options, "replicates", None):  # Their number may change, but not the files' names.
+            identity[flag("replicates")] = True
         return msgspec.json.decode(
             msgspec.json.encode(
                 {

@@ -106,11 +106,15 @@ def simulate(
             None if options.prefix is None else Outputs(Path(options.prefix), identify(digests), "true.")
         )
         labels = [f"{number}." for number in range(1, options.replicates + 1)] if options.replicates else [""]
-        suffixes = [label + suffix for label in labels for suffix in _suffixes(design)]
-        with opened(Request(options, spec, digests, command), outputs, ["true.json", *suffixes]) as state:
+        with opened(
+            Request(options, spec, digests, command), outputs, _all_suffixes(design, labels)
+        ) as state:
             run = replace(run, seed=state.seed, outputs=None if state.finished else outputs)
             if state.finished and not design.keep:
                 return None
+            if run.outputs is not None and state.options.history and not options.history:
+                design = replace(design, options=state.options)  # The earlier replicates have theirs.
+                run.outputs.begin(state.provenance, _all_suffixes(design, labels))
             log.info("Simulating with seed %d.", run.seed)
             if outputs is None and stream is not None:
                 _replicate(design, run, "", stream)
@@ -160,6 +164,8 @@ def _read_model(options: SimulateOptions) -> ModelSpec:
         spec, *others = specs_from_string(str(model), sections, options.columns, options.states)
         if others:
             raise InputError("A discrete model simulates one trait at a time. Give --columns one name.")
+    if options.states and "continuous" in spec.sections:
+        raise InputError("--states lists categories, and this model is for continuous traits. Drop it.")
     if options.sites and "sequence" not in spec.sections:
         raise InputError("--sites is the length of an alignment, and this model has no sequences. Drop it.")
     return spec
@@ -173,6 +179,10 @@ def _suffixes(design: _Design) -> list[str]:
         "true.nex": design.options.history,
     }
     return [*(suffix for suffix, wanted in optional.items() if wanted), "true.nwk", "true.model.yaml"]
+
+
+def _all_suffixes(design: _Design, labels: Sequence[str]) -> list[str]:
+    return ["true.json", *(label + suffix for label in labels for suffix in _suffixes(design))]
 
 
 def _replicate(design: _Design, run: Run, label: str, stream: IO[bytes] | None = None) -> Simulation:
@@ -224,17 +234,19 @@ def _draw(
         if plan.provides_lengths:
             branches, draw, sections[name] = plan.simulate_branches(tree, run.rng(name, number))
         else:
-            component = plan.build(tree, run.threads)
-            unset = [p.name for p in component.parameters if not (p.given or p.fixed) and p.transform.size]
+            component, drawn = plan.build(tree, run.threads), plan.draw_effects(run.rng("effects", number))
+            free = (p for p in component.parameters if p.transform.size and p.name not in drawn)
+            # A root is an option with a default, even where a fit would estimate it.
+            unset = [p.name for p in free if not (p.given or p.fixed or p.name.endswith(".root"))]
             if unset and not options.defaults:
                 raise InputError(
                     f"The model gives no value for {', '.join(unset)}. Give values in a spec or in braces, "
                     "or accept the default ones with --defaults."
                 )
-            values = {parameter.name: parameter.value for parameter in component.parameters}
+            values = {parameter.name: parameter.value for parameter in component.parameters} | drawn
             draw = component.simulate(
                 values, component.lengths(branches), run.rng(name, number), options.history
             )
             sections[name] = component.spec(values)
         draws.append(draw)
-    return draws, merge_sections(sections)
+    return draws, merge_sections(sections, tree, any(plan.depends_on_root for plan in plans.values()))

@@ -4,12 +4,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from phyloq.core.alignment import DNA
-from phyloq.core.arrays import Floats
+from phyloq.core.arrays import Floats, as_numbers
 from phyloq.core.errors import InputError
 from phyloq.models.sequence.substitution import Substitution
 from phyloq.models.sequence.transitions import Transitions
 from phyloq.spec.model_spec import specs_from_string
 from phyloq.spec.model_string import read_model
+
+SATURATED = 1e12
+"""No longer time gives another matrix, and some would overflow."""
 
 
 class SubstitutionModel:
@@ -30,9 +33,10 @@ class SubstitutionModel:
 
     def transition_matrices(self, times: ArrayLike) -> Floats:
         """exp(t Q) for each time, as [..., from, to]."""
-        lengths, size = np.array(times, np.float64), len(self.states)
+        lengths, size = as_numbers(times, "The times"), len(self.states)
         if not (np.isfinite(lengths) & (lengths >= 0)).all():
             raise InputError("Times must be finite, and not negative.")
         transitions = Transitions(size, 1, lengths.size + 1)
-        transitions.exponentiate(self.rate_matrix, np.append(lengths, 0.0), np.ones(1))
-        return transitions.unpack(transitions.matrices)[0, :-1].reshape(*lengths.shape, size, size)
+        transitions.exponentiate(self.rate_matrix, np.append(lengths, 0.0).clip(max=SATURATED), np.ones(1))
+        matrices = transitions.unpack(transitions.matrices)[0, :-1].reshape(*lengths.shape, size, size)
+        return matrices / matrices.sum(axis=-1, keepdims=True)  # Rounding grows with the time.

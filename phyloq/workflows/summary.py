@@ -97,7 +97,7 @@ def _parameter_blocks(parameters: Mapping[str, Entry]) -> list[list[str]]:
 
 
 def _cells(name: str, entry: Entry, has_interval: bool, is_sampled: bool) -> tuple[str, ...]:
-    cells = [_number(entry["estimate"], name)]
+    cells = ["~0" if "at_bound" in entry and "->" in name else _number(entry["estimate"], name)]
     varies = "lower" in entry and (entry["lower"] is None or entry["lower"] != entry["upper"])
     if has_interval:
         cells.append(f"{_number(entry['lower'], name)} to {_number(entry['upper'], name)}" if varies else "")
@@ -111,19 +111,21 @@ def _grid(vector: str, entries: Mapping[str, Entry]) -> list[str]:
     pairs = [tuple(re.split("->|,", name[len(vector) + 1 : -1])) for name in entries]
     if len(pairs) < 4 or {len(pair) for pair in pairs} != {2}:
         return []
-    if any(entry.keys() & {"lower", "at_bound"} for entry in entries.values()):
-        return []
-    cells = {pair: entry["estimate"] for pair, entry in zip(pairs, entries.values(), strict=True)}
     are_rates = "->" in next(iter(entries))
-    negligible = 1e-9 * max(abs(value or 0) for value in cells.values()) * are_rates
-    texts = {pair: "~0" if 0 < x < negligible else f"{x:.4g}" for pair, x in cells.items() if x is not None}
+    if any("lower" in entry or ("at_bound" in entry and not are_rates) for entry in entries.values()):
+        return []
+    texts = {
+        pair: "~0" if "at_bound" in entry else f"{entry['estimate']:.4g}"
+        for pair, entry in zip(pairs, entries.values(), strict=True)
+        if entry["estimate"] is not None
+    }
     sources = list(dict.fromkeys(pair[0] for pair in pairs))
     targets = list(dict.fromkeys(pair[1] for pair in pairs))
     targets = sources if set(targets) == set(sources) else targets
     rows = [["", *targets], *([a, *(texts.get((a, b), ".") for b in targets)] for a in sources)]
     if sum(max(map(len, column)) + 2 for column in zip(*rows, strict=True)) > WIDTH:
         return []
-    remarks = ["from row to column"] * are_rates
+    remarks = ["from row to column"] * are_rates + ["~0 is at its bound"] * ("~0" in texts.values())
     remarks += ["fixed"] * all(entry.get("fixed") for entry in entries.values())
     return [", ".join([vector, *remarks]), *_table(rows)]
 

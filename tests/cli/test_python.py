@@ -113,3 +113,28 @@ def test_the_best_root_is_at_least_as_likely_as_any_other(command):
         assert (
             phyloq.fit("sim.fasta", tree="other.nwk", **keywords).log_likelihood < best.log_likelihood + 0.1
         )
+
+
+def test_an_objective_leaves_out_the_tree_prior(command):
+    model = {"sequence": {"model": "JC"}, "clock": {"rate": 1}, "method": "mcmc"}
+    objective = phyloq.objective(**INPUTS, model=model)
+    gradient = objective.value_and_gradient(objective.start)[1]
+    assert gradient.any() and gradient[objective.names.index("tree.population_size")] == 0
+
+
+def test_bad_values_from_python_are_input_errors(command):
+    objective = phyloq.objective(**INPUTS, model="HKY")
+    for call in (
+        lambda: phyloq.fit(**INPUTS, fix_lengths="no"),
+        lambda: phyloq.fit(**INPUTS, model=""),
+        lambda: objective.value("x"),
+        lambda: objective.vector({"sequence.frequencies": [0.5, 0.5]}),
+        lambda: objective.vector({"sequence.frequencies[A]": -1}),
+    ):
+        with pytest.raises(phyloq.InputError):
+            call()
+
+
+def test_the_longest_times_give_the_frequencies():
+    model = phyloq.substitution_model("HKY{3}+F{0.1,0.2,0.3,0.4}")
+    np.testing.assert_allclose(model.transition_matrices(1e300), [model.frequencies] * 4)

@@ -13,14 +13,12 @@ from phyloq.core.settings import Prior, Setting
 from phyloq.core.tree import Tree
 from phyloq.models.discrete.gaussian_process import GaussianProcess
 from phyloq.models.discrete.likelihood import Messages, Pruning
-from phyloq.models.discrete.process import Process
+from phyloq.models.discrete.process import RATE, Process
 from phyloq.models.discrete.rates import CHANGES_PER_BRANCH, typical_changes
 from phyloq.models.model import Model
 from phyloq.models.parameters import Parameter
 from phyloq.models.parts import Branches, Component, Evaluation, Maximiser, Outcome, Simulated
 from phyloq.models.transforms import Positive
-
-RATE = "discrete.rate"
 
 
 class Reconstruction(NamedTuple):

@@ -7,9 +7,10 @@ import numpy as np
 
 from phyloq.core.arrays import Floats, Values
 from phyloq.core.findings import Findings, Table
-from phyloq.models.discrete.component import RATE, DiscreteTrait
+from phyloq.models.discrete.component import DiscreteTrait
 from phyloq.models.discrete.gaussian_process import GaussianProcess
 from phyloq.models.discrete.maxima import search
+from phyloq.models.discrete.process import RATE
 from phyloq.models.parts import Estimate, Outcome
 
 QUANTILES = 0.5, 0.025, 0.975

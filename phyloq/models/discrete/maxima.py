@@ -6,7 +6,8 @@ import numpy as np
 
 from phyloq.core.tree import Tree
 from phyloq.models.branches import FixedBranches
-from phyloq.models.discrete.component import RATE, DiscreteTrait
+from phyloq.models.discrete.component import DiscreteTrait
+from phyloq.models.discrete.process import RATE
 from phyloq.models.model import Model
 from phyloq.models.parts import Estimate, Maximiser
 

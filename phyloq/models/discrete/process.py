@@ -13,7 +13,7 @@ from phyloq.models.discrete.rates import Rates, random_shares, shares
 from phyloq.models.parameters import Parameter
 from phyloq.models.stationary import stationary_distribution, stationary_pull_back
 
-ROOT = "discrete.root"
+RATE, ROOT = "discrete.rate", "discrete.root"
 
 
 class Chain(NamedTuple):
@@ -49,6 +49,13 @@ class Process:
     @property
     def has_maximum(self) -> bool:
         return self.rates.has_maximum
+
+    @property
+    def depends_on_root(self) -> bool:
+        """A symmetric chain that starts with all states equally likely looks the same in both directions."""
+        possible = self.rates.possible
+        is_symmetric = self.options.get("model") in ("ER", "SYM") and (possible == possible.T).all()
+        return not (is_symmetric and isinstance(self.root, str) and self.root != "estimate")
 
     @cached_property
     def parameters(self) -> list[Parameter]:
@@ -96,6 +103,14 @@ class Process:
             entries = rate * self.rates.matrix(values)[0].take(self.rates.cells)
             numbers.update(zip(self._rate_names, entries.tolist(), strict=True))
         return numbers
+
+    def values_behind(self, numbers: Mapping[str, Any]) -> Values:
+        """The inverse of `summarise` for free or tied rates, if `numbers` has every entry of Q."""
+        if not numbers.keys() >= set(self._rate_names):
+            return {}
+        entries = np.array([numbers[name] for name in self._rate_names], np.float64)
+        rate = np.array([entries.sum() / self.rates.size])
+        return {RATE: rate} | self.rates.start_from(self.rates.fill(entries))
 
     def spec(self, values: Values) -> dict[str, Any]:
         """The `discrete` section without its `rate`."""
