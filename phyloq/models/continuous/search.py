@@ -25,13 +25,13 @@ if TYPE_CHECKING:
 SAME_PEAK = 0.1
 """In log units."""
 _FORMS = ("diagonal", "symmetric", "orthogonal", "general")
-_ROUGH = 1e-2
-"""The tolerance while exploring. The best peaks are then climbed in full."""
+_GLANCE, _ROUGH = 0.1, 0.01
+"""The tolerances for judging a hop, and for exploring. The best peaks are then climbed in full."""
 _OUT_OF_REACH = 20.0
 """A submodel that one climb leaves this far behind is not searched."""
 _CLOSE = 5.0
 _SAMPLE_TIPS = 1000, 8000
-_MAX_STARTS = 150
+_MAX_STARTS = 220
 
 
 class _Form(NamedTuple):
@@ -90,18 +90,21 @@ class _Searcher:
         self._judge = min(len(counts), 1)
         self._identity = np.eye(component.size) / component.scales.height
 
-    def _climb(self, form: _Form, start: _Peak, level: int = 0, rough: bool = True) -> _Peak:
+    def _climb(self, form: _Form, start: _Peak, level: int = 0, tolerance: float | None = _ROUGH) -> _Peak:
+        """Without a tolerance of its own, the climb is as exact as the fit."""
         sample = self.samples[level]
         if form.name == "general" and level:  # Entries move faster than blocks, but ignore stability.
-            start = self._climb(_Form("entries"), start, level, rough)
+            start = self._climb(_Form("entries"), start, level, tolerance)
         own = sample.drift_of_form("sheared" if form.name == "general" else form.name, form.standardize)
         own.start_at(start.drift / sample.scales.drift_unit, given=False)
         component = sample.with_drift(own)
-        if rough:
+        if tolerance:
             component.likelihood = copy.copy(sample.likelihood)
             component.likelihood.least_damping = 1e-7
         model, others = Model(FixedBranches(sample.tree), [component]), start.others
-        estimate = self.maximise(model, others, tolerance=_ROUGH) if rough else self.maximise(model, others)
+        estimate = (
+            self.maximise(model, others, tolerance=tolerance) if tolerance else self.maximise(model, others)
+        )
         names = estimate.values.keys() - {parameter.name for parameter in own.parameters}
         others = {name: estimate.values[name] for name in names}
         return _Peak(component.drift_matrix(estimate.values), others, estimate.log_likelihood)
@@ -127,13 +130,13 @@ class _Searcher:
     def best(self, form: _Form) -> _Peak:
         """The highest peak found. Each submodel that comes close is searched as it would be on its own."""
         last, bar = len(self.samples) - 1, self._shortlist(form)[0].height
-        peaks = [self._climb(form, peak, last, rough=False) for peak in self._shortlist(form)]
+        peaks = [self._climb(form, peak, last, None) for peak in self._shortlist(form)]
         for submodel in form.submodels:
             scout = self._climb(submodel, self.quick(submodel), self._judge) if last else self.quick(submodel)
             if scout.height > bar - _OUT_OF_REACH and self._shortlist(submodel)[0].height > bar - _CLOSE:
                 rival = self.best(submodel)
                 if rival.height > _highest(peaks).height:
-                    peaks += [rival, self._climb(form, rival, last, rough=False)]
+                    peaks += [rival, self._climb(form, rival, last, None)]
         return _highest(peaks)
 
     def _explore(self, form: _Form) -> list[_Peak]:
@@ -150,14 +153,17 @@ class _Searcher:
         if form.name == "diagonal":  # Brownian motion, strong pull, and white noise.
             pulls = 0, 10, sample.scales.height / sample.scales.shortest
             fresh += [self._climb(form, _Peak(-pull * self._identity)) for pull in pulls]
-        peaks, least = list(fresh), 12 if turns else 4
+        peaks, used, least = list(fresh), list[float](), 12 if turns else 4
         while len(peaks) < (max(limit, least) if sample.size > 1 else least):
             top = _highest(peaks).height
             if len(fresh) >= least and 3 * sum(peak.height > top - SAME_PEAK for peak in fresh) >= len(fresh):
                 break
             if turns and len(fresh) >= least and len(peaks) % 5:
-                parent = _leaders(peaks, rng.geometric(0.3), np.inf)[-1]
-                peaks.append(self._climb(form, _Peak(unit * _hop(blocks, parent.drift / unit, fastest, rng))))
+                parent = _next_parent(peaks, used)
+                used.append(parent.height)
+                start = _Peak(unit * _hop(blocks, parent.drift / unit, fastest, rng))
+                peak = self._climb(form, start, 0, _GLANCE)
+                peaks.append(self._climb(form, peak) if peak.height > top - _CLOSE else peak)
             else:
                 fresh.append(
                     self._climb(form, _Peak(unit * _random_drift(blocks.frame, fastest * turns, rng)))
@@ -180,6 +186,13 @@ def _leaders(peaks: list[_Peak], count: int, margin: float) -> list[_Peak]:
     return kept[:count]
 
 
+def _next_parent(peaks: list[_Peak], used: list[float]) -> _Peak:
+    """The highest peak, less a handicap for each hop that it has had, so that lower ones get their turn."""
+    heights = np.array([peak.height for peak in peaks])
+    num_hops = np.isclose(heights[:, None], used, rtol=0, atol=1.5 * SAME_PEAK).sum(axis=1)
+    return peaks[np.argmax(heights - 0.25 * num_hops)]
+
+
 def _random_drift(frame: Floats, fastest: float, rng: np.random.Generator) -> Floats:
     """For standardised traits and a height of 1. `fastest` bounds the angular frequency, roughly."""
     size, noise = len(frame), rng.normal(size=frame.shape)
@@ -192,7 +205,7 @@ def _hop(blocks: Sheared, drift: Floats, fastest: float, rng: np.random.Generato
     """A drift in the same planes, straightened and damped, with a new frequency in one of them."""
     values = blocks.nearest(drift)
     left, _, right = np.linalg.svd(values[BASIS].reshape(drift.shape) + 0.1 * rng.normal(size=drift.shape))
-    values[SPIN][rng.integers(len(values[SPIN]))] = rng.normal(0, fastest / 2)
+    values[SPIN][rng.integers(len(values[SPIN]))] = rng.normal(0, 0.6 * fastest)
     values[PULL] = values[PULL].clip(0.3 / blocks.scales.height)
     return blocks.matrix(values | {TILT: values[TILT] / 2, BASIS: (left @ right).ravel()})
 
