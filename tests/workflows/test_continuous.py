@@ -87,6 +87,7 @@ def test_an_oscillation_is_recovered_in_any_units(tmp_path):
     values = dense.simulate(tree, **OSCILLATING)
     plain = fit(tmp_path, tree, values, {"intervals": "laplace"}, model="OU")
     np.testing.assert_allclose(plain.continuous["drift"], OSCILLATING["drift"], rtol=0.3, atol=1)
+    assert not any("peaks" in note or "AIC" in note for note in plain.notes)
     assert plain.continuous["periods"] == [pytest.approx(2 * np.pi / 6, rel=0.2)]
     longer = tree.with_lengths(tree.lengths * 1e7)
     scaled = fit(tmp_path, longer, (values + 1e3) * scale, {"intervals": "laplace"}, model="OU")
@@ -109,6 +110,14 @@ def test_the_limits_are_named(tmp_path):
     assert burst.log_likelihood == pytest.approx(fit(tmp_path, tree, early).log_likelihood, abs=1e-4)
     few = fit(tmp_path, grown(12), dense.simulate(grown(12), **BROWNIAN), model="OU", drift_form="diagonal")
     assert any("7 parameters are too many for 12 tips" in note for note in few.notes)
+
+
+def test_many_peaks_are_owned_up_to(tmp_path):
+    tree = grown(20, 4)
+    values = dense.simulate(tree, diffusion=np.eye(3).tolist(), root=0)
+    found = fit(tmp_path, tree, values, {"allow_unconverged": True}, model="OU", drift_form="orthogonal")
+    assert any("many peaks" in note for note in found.notes)
+    assert found.log_likelihood >= found.continuous["peaks"][0] - 1e-4
 
 
 def test_a_large_tree_is_explored_on_a_sample(tmp_path):

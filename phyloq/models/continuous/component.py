@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -24,14 +24,14 @@ from phyloq.models.continuous.drifts import (
     Sheared,
     Symmetric,
 )
+from phyloq.models.continuous.findings import describe
 from phyloq.models.continuous.general import General
 from phyloq.models.continuous.likelihood import Dynamics, Likelihood, stationary_covariance, with_margin
 from phyloq.models.continuous.scales import Deviations, Diffusion, Locations, Scales, in_units
+from phyloq.models.continuous.search import Survey, search
+from phyloq.models.model import Model
 from phyloq.models.parameters import Parameter
 from phyloq.models.parts import Branches, Component, Evaluation, Maximiser, Outcome, Simulated
-
-if TYPE_CHECKING:
-    from phyloq.models.model import Model
 
 OPTIMUM, DIFFUSION, ROOT, ERROR = (
     f"continuous.{name}" for name in ("optimum", "diffusion", "root", "measurement_error")
@@ -58,8 +58,7 @@ class Continuous(Component):
         self._bind(tree)
         if self.num_observations:
             self.scales = replace(self.scales, rates=self._brownian_rates())
-        self.peaks: list[float] = []
-        """The log-likelihood that each start of the last search reached."""
+        self.survey: Survey | None = None
         self._others = self._other_parameters()
         self._use(self._own_drift())
 
@@ -202,10 +201,8 @@ class Continuous(Component):
             gradients[ERROR] = gradient.errors * 2 * values[ERROR] / scales.spread**2
         return Evaluation(value - self._log_unit, gradients, for_lengths)
 
-    def starts(self, model: "Model", maximise: Maximiser, rng: np.random.Generator) -> Iterator[Values]:
+    def starts(self, model: Model, maximise: Maximiser, rng: np.random.Generator) -> Iterator[Values]:
         if self.has_own_start:
-            from phyloq.models.continuous.search import search
-
             yield from search(self, model, maximise, rng)
 
     def update(self, values: Values, lengths: Floats, rng: np.random.Generator) -> Values:
@@ -264,8 +261,6 @@ class Continuous(Component):
         return summary
 
     def findings(self, outcome: Outcome) -> Findings:
-        from phyloq.models.continuous.findings import describe
-
         return describe(self, outcome)
 
     def spec(self, values: Values) -> dict[str, Any]:

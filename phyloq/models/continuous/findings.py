@@ -9,7 +9,6 @@ import numpy as np
 from phyloq.core.arrays import Floats, Values
 from phyloq.core.findings import Findings, Table
 from phyloq.models.continuous.regimes import TipRegimes
-from phyloq.models.continuous.search import SAME_PEAK
 from phyloq.models.parts import Outcome
 
 if TYPE_CHECKING:
@@ -87,15 +86,15 @@ def _add_drift(findings: Findings, component: "Continuous", outcome: Outcome) ->
 
 def _add_search(findings: Findings, component: "Continuous", outcome: Outcome) -> None:
     """How far the maximum stands above other peaks, and above Brownian motion."""
-    result, peaks = findings.results["continuous"], np.array(component.peaks)
-    if len(peaks):
-        result["peaks"], hits = peaks, np.count_nonzero(peaks > peaks[0] - SAME_PEAK)
-        if 3 * hits < len(peaks):
+    result = findings.results["continuous"]
+    if survey := component.survey:
+        result["peaks"] = survey.heights
+        if 3 * survey.num_agreeing < survey.num_starts and component.size > 1:
             findings.notes.append(
-                f"The likelihood has many peaks: {hits} of {len(peaks)} climbs reached this one, and the "
-                f"next is {peaks[0] - peaks[hits]:.2g} log units lower. Another seed may find a higher one "
-                "with another drift, so do not interpret its entries. Use a simpler drift_form, fewer traits "
-                "or --method mcmc."
+                f"The likelihood has many peaks: {survey.num_agreeing} of {survey.num_starts} independent "
+                f"starts led straight to this one, the best of {len(survey.heights)} climbs. Another seed may "
+                "find a higher one with another drift, so do not interpret its entries. Use a simpler "
+                "drift_form, fewer traits or --method mcmc."
             )
     if len(outcome.model.components) == 1 and component.design.root in ("optimum", "value"):
         brownian = component.brownian()

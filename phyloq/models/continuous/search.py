@@ -22,7 +22,7 @@ from phyloq.models.parts import Maximiser
 if TYPE_CHECKING:
     from phyloq.models.continuous.component import Continuous
 
-SAME_PEAK = 0.1
+_SAME_PEAK = 0.1
 """In log units."""
 _FORMS = ("diagonal", "symmetric", "orthogonal", "general")
 _GLANCE, _ROUGH = 0.1, 0.01
@@ -32,6 +32,16 @@ _OUT_OF_REACH = 20.0
 _CLOSE = 5.0
 _SAMPLE_TIPS = 1000, 8000
 _MAX_STARTS = 220
+
+
+class Survey(NamedTuple):
+    """What an exploration of the whole tree met."""
+
+    heights: list[float]
+    """Of every climb, highest first."""
+    num_starts: int
+    num_agreeing: int
+    """Those of the independent starts that reached the best peak."""
 
 
 class _Form(NamedTuple):
@@ -70,7 +80,7 @@ def search(
     if design.setting("drift").value is not None:
         yield {}
     peak = searcher.best(form) if design.thorough else searcher.quick(form)
-    component.peaks = searcher.heights.get(form, [])
+    component.survey = searcher.surveys.get(form)
     yield peak.others | component.drift.nearest(peak.drift / component.scales.drift_unit)
 
 
@@ -84,7 +94,7 @@ class _Searcher:
         self.maximise, self.seed, rng = maximise, seed, np.random.default_rng(seed)
         counts = [count for count in _SAMPLE_TIPS if 2 * count < component.tree.num_tips]
         self.samples = [*(_sample_of(component, count, rng) for count in counts), component]
-        self.heights: dict[_Form, list[float]] = {}
+        self.surveys: dict[_Form, Survey] = {}
         self._quick: dict[_Form, _Peak] = {}
         self._shortlists: dict[_Form, list[_Peak]] = {}
         self._judge = min(len(counts), 1)
@@ -122,8 +132,6 @@ class _Searcher:
             peaks = self._explore(form)
             if self._judge:
                 peaks = [self._climb(form, peak, self._judge) for peak in _leaders(peaks, 4, _CLOSE)]
-            else:
-                self.heights[form] = [peak.height for peak in peaks]
             self._shortlists[form] = _leaders(peaks, 3, 1.0)
         return self._shortlists[form]
 
@@ -156,7 +164,9 @@ class _Searcher:
         peaks, used, least = list(fresh), list[float](), 12 if turns else 4
         while len(peaks) < (max(limit, least) if sample.size > 1 else least):
             top = _highest(peaks).height
-            if len(fresh) >= least and 3 * sum(peak.height > top - SAME_PEAK for peak in fresh) >= len(fresh):
+            if len(fresh) >= least and 3 * sum(peak.height > top - _SAME_PEAK for peak in fresh) >= len(
+                fresh
+            ):
                 break
             if turns and len(fresh) >= least and len(peaks) % 5:
                 parent = _next_parent(peaks, used)
@@ -169,6 +179,10 @@ class _Searcher:
                     self._climb(form, _Peak(unit * _random_drift(blocks.frame, fastest * turns, rng)))
                 )
                 peaks.append(fresh[-1])
+        if not self._judge:
+            heights = sorted((peak.height for peak in peaks), reverse=True)
+            agreeing = sum(peak.height > heights[0] - _SAME_PEAK for peak in fresh)
+            self.surveys[form] = Survey(heights, len(fresh), agreeing)
         return sorted(peaks, key=lambda peak: -peak.height)
 
 
@@ -181,7 +195,7 @@ def _leaders(peaks: list[_Peak], count: int, margin: float) -> list[_Peak]:
     best, *rest = sorted(peaks, key=lambda peak: -peak.height)
     kept = [best]
     for peak in rest:
-        if best.height - margin < peak.height < kept[-1].height - SAME_PEAK:
+        if best.height - margin < peak.height < kept[-1].height - _SAME_PEAK:
             kept.append(peak)
     return kept[:count]
 
@@ -189,7 +203,7 @@ def _leaders(peaks: list[_Peak], count: int, margin: float) -> list[_Peak]:
 def _next_parent(peaks: list[_Peak], used: list[float]) -> _Peak:
     """The highest peak, less a handicap for each hop that it has had, so that lower ones get their turn."""
     heights = np.array([peak.height for peak in peaks])
-    num_hops = np.isclose(heights[:, None], used, rtol=0, atol=1.5 * SAME_PEAK).sum(axis=1)
+    num_hops = np.isclose(heights[:, None], used, rtol=0, atol=1.5 * _SAME_PEAK).sum(axis=1)
     return peaks[np.argmax(heights - 0.25 * num_hops)]
 
 
