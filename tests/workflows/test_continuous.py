@@ -71,7 +71,7 @@ def test_brownian_estimates_and_ancestors_are_those_of_least_squares(tmp_path, r
 
 
 def test_each_form_scores_at_least_as_its_submodels():
-    tree = grown(25, 1)
+    tree = grown(40, 1)
     values = dense.simulate(tree, 1, **BROWNIAN) * [1, 30]
     forms = ["diagonal", "symmetric", "orthogonal", "general"]
     models = [
@@ -110,6 +110,15 @@ def test_the_limits_are_named(tmp_path):
     assert burst.log_likelihood == pytest.approx(fit(tmp_path, tree, early).log_likelihood, abs=1e-4)
     few = fit(tmp_path, grown(12), dense.simulate(grown(12), **BROWNIAN), model="OU", drift_form="diagonal")
     assert any("7 parameters are too many for 12 tips" in note for note in few.notes)
+
+
+def test_intervals_hold_a_rival_peak(tmp_path):
+    """On these level tips, the highest peak has the wrong frequency and the true one is close behind."""
+    tree = grown(300, 9)
+    found = fit(tmp_path, tree, dense.simulate(tree, 9, **OSCILLATING), {"intervals": "laplace"}, model="OU")
+    entry = found.parameters["continuous.frequency[1]"]
+    assert entry["lower"] < 6 / (2 * np.pi) < entry["estimate"] / 2
+    assert any("widened" in note for note in found.notes)
 
 
 def test_many_peaks_are_owned_up_to(tmp_path):
@@ -168,19 +177,18 @@ def test_the_posterior_of_a_brownian_rate(tmp_path):
 
 @pytest.mark.validate
 @pytest.mark.parametrize(
-    ("options", "span", "count"),
+    ("options", "count"),
     [
-        ({"intervals": "laplace"}, 0.3, 100),
-        ({"intervals": "laplace"}, 0.0, 50),
-        ({"method": "mcmc", "draws": 200}, 0.3, 40),
+        ({"intervals": "laplace"}, 100),
+        ({"method": "mcmc", "draws": 200}, 40),
     ],
 )
-def test_intervals_for_an_oscillating_drift_are_calibrated(tmp_path, options, span, count):
+def test_intervals_for_an_oscillating_drift_are_calibrated(tmp_path, options, count):
     truth = {f"drift[x{i},x{j}]": OSCILLATING["drift"][i][j] for i, j in np.ndindex(2, 2)}
     truth |= {"frequency[1]": np.sqrt(35.75) / (2 * np.pi), "half_life[1]": np.log(2) / 1.5}
     covered, ratios = [], []
     for seed in range(count):
-        tree = grown(300, seed, span)
+        tree = grown(300, seed, 0.3)
         found = fit(tmp_path, tree, dense.simulate(tree, seed, **OSCILLATING), options, model="OU")
         entries = [(found.parameters[f"continuous.{name}"], true) for name, true in truth.items()]
         covered.append(

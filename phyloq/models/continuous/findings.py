@@ -92,8 +92,8 @@ def _add_search(findings: Findings, component: "Continuous", outcome: Outcome) -
         if 3 * survey.num_agreeing < survey.num_starts and component.size > 1:
             findings.notes.append(
                 f"The likelihood has many peaks: {survey.num_agreeing} of {survey.num_starts} independent "
-                f"starts led straight to this one, the best of {len(survey.heights)} climbs. Another seed may "
-                "find a higher one with another drift, so do not interpret its entries. Use a simpler "
+                f"starts led straight to this one, the best of {len(survey.heights)} climbs. Another seed "
+                "may find a higher one with another drift, so do not interpret its entries. Use a simpler "
                 "drift_form, fewer traits or --method mcmc."
             )
     if len(outcome.model.components) == 1 and component.design.root in ("optimum", "value"):

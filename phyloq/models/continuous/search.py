@@ -42,6 +42,8 @@ class Survey(NamedTuple):
     num_starts: int
     num_agreeing: int
     """Those of the independent starts that reached the best peak."""
+    rivals: list[tuple[float, Values]]
+    """The height and the values of each climb that came close to the best."""
 
 
 class _Form(NamedTuple):
@@ -67,6 +69,9 @@ class _Peak:
     others: Values = field(default_factory=dict)
     height: float = -np.inf
 
+    def values_for(self, component: "Continuous") -> Values:
+        return self.others | component.drift.nearest(self.drift / component.scales.drift_unit)
+
 
 def search(
     component: "Continuous", model: Model, maximise: Maximiser, rng: np.random.Generator
@@ -81,7 +86,7 @@ def search(
         yield {}
     peak = searcher.best(form) if design.thorough else searcher.quick(form)
     component.survey = searcher.surveys.get(form)
-    yield peak.others | component.drift.nearest(peak.drift / component.scales.drift_unit)
+    yield peak.values_for(component)
 
 
 class _Searcher:
@@ -182,7 +187,9 @@ class _Searcher:
         if not self._judge:
             heights = sorted((peak.height for peak in peaks), reverse=True)
             agreeing = sum(peak.height > heights[0] - _SAME_PEAK for peak in fresh)
-            self.surveys[form] = Survey(heights, len(fresh), agreeing)
+            close = (peak for peak in peaks if peak.height > heights[0] - _CLOSE)
+            rivals = [(peak.height, peak.values_for(sample)) for peak in close]
+            self.surveys[form] = Survey(heights, len(fresh), agreeing, rivals)
         return sorted(peaks, key=lambda peak: -peak.height)
 
 
