@@ -123,8 +123,10 @@ class ModelSpec:
 
 
 def is_spec(model: str | Mapping[str, Any]) -> bool:
-    """Whether `-m` gives a spec rather than a model string."""
-    return not isinstance(model, str) or model.lower().endswith((".yaml", ".yml", ".json"))
+    """Whether `-m` gives a spec, perhaps through a pipe, rather than a model string."""
+    if not isinstance(model, str) or model.startswith(("/dev/", "/proc/self/fd/")):
+        return True
+    return model.lower().endswith((".yaml", ".yml", ".json"))
 
 
 def read_spec(model: str | Mapping[str, Any], free: bool = False) -> ModelSpec:

@@ -179,7 +179,7 @@ def load_job(options: FitOptions, shared: Shared, spec: ModelSpec) -> tuple[Job,
         # A column that is fitted by itself loses no tips to the other columns' tables.
         tables = [table for table in shared.tables if not spec.name or spec.name in table.columns]
         matched = match_inputs(next(iter(shared.trees), None), alignment, tables, options.prune, *sources)
-        traits = matched.traits and _WatchedTraits(**vars(matched.traits))
+        traits = None if matched.traits is None else _WatchedTraits(**vars(matched.traits))
         names = (matched.tree or matched.alignment).names  # type: ignore[union-attr]
         trees = [] if matched.tree is None else [matched.tree, *_like_first(shared.trees, names, sources[0])]
         inputs = Inputs(names, trees, matched.alignment, partitions, traits, options)

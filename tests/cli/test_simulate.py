@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -68,3 +69,11 @@ def test_a_joint_model_draws_every_kind_of_data_on_one_tree(command):
 def test_a_trait_model_prints_its_table(command):
     lines = command("simulate -m BM --columns x,y --defaults -t tree.nwk").out.splitlines()
     assert lines[0].split() == ["name", "x", "y"] and len(lines) == 6
+
+
+def test_a_spec_may_come_from_a_pipe(command):
+    reading, writing = os.pipe()
+    os.write(writing, b"sequence: {model: JC}")
+    os.close(writing)
+    assert command(f"simulate -m /dev/fd/{reading} --taxa 3").out.count(">") == 3
+    os.close(reading)
