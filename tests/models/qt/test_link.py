@@ -125,7 +125,7 @@ def test_bursts_of_thirty_substitutions_at_eight_changes_are_found():
 
 
 @pytest.mark.validate
-@pytest.mark.parametrize(("sd", "most"), [(0.3, 0.2), (1.0, 0.8)])
+@pytest.mark.parametrize(("sd", "most"), [(0.3, 0.2), (1.0, 0.6)])
 def test_a_misdated_tree_gives_no_more_false_links_than_the_manual_warns_of(sd, most):
     def simulate(tree, rng):
         return uneven(tree, rng, sd), *unlinked(tree, tree, 1000, rng)
