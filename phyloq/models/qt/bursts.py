@@ -117,9 +117,8 @@ class Bursts(Sampled):
                 tilt[name] -= (mean := (before * control).sum(axis=0))
                 terms -= before * (control - mean)
             errors[name] = np.linalg.norm(terms, axis=0)
-            if not name.startswith(
-                "sequence."
-            ):  # Here the surface is nearly right, so noise is best ignored.
+            # Outside the gene's own model the surface is nearly right, so noise is best ignored.
+            if not name.startswith("sequence."):
                 kept = 1 - (4 * errors[name] ** 2 / (tilt[name] ** 2).clip(1e-300)).clip(max=1)
                 tilt[name], errors[name] = tilt[name] * kept, errors[name] * (kept > 0)
         return tilt, errors
@@ -171,19 +170,14 @@ class Bursts(Sampled):
             size = rng.choice(_RATIOS) if rng.random() < 0.2 else math.exp(rng.uniform(-2.5, 1.2))
             of_nu, of_p = ((1, 0), (0, 1), (1, -1), (1, -0.5))[rng.integers(4)]
             size *= rng.choice((-1, 1))
-            new_nu, new_p = (
-                nu * math.exp(size * of_nu * (NU in free)),
-                p * math.exp(size * of_p * (P in free)),
-            )
+            new_nu = nu * math.exp(size * of_nu * (NU in free))
+            new_p = p * math.exp(size * of_p * (P in free))
             mu += (nu * p - new_nu * new_p) / surface.speed * (rng.random() < 0.7)
             own_rate += (nu - new_nu) / proposal.trait.speed * (rng.random() < 0.7)
             moved = {MU: mu, LAMBDA: own_rate, NU: new_nu, P: new_p}
             trial = named({name: moved[name] for name in free})
-            if (
-                min(moved[name] for name in free) <= 0
-                or new_p >= 1 > p
-                or (prior := log_prior(trial)) == -np.inf
-            ):
+            is_inside = min(moved[name] for name in free) > 0 and (new_p < 1 or P not in free)
+            if not is_inside or (prior := log_prior(trial)) == -np.inf:
                 continue
             other = surface.proposal(self, values | trial)
             if prior + other.log_sum - density > -rng.exponential():

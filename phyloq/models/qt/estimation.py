@@ -48,20 +48,16 @@ class Estimator:
 
     def starts(self, least: int) -> tuple[Ints, Floats]:
         """Weighted draws at power 0. Most that split a series badly get no weight, by Russian roulette."""
-        batches: list[tuple[Ints, Floats]] = []
-        while (short := least - sum(np.isfinite(each).sum() for _, each in batches)) > 0 and len(
-            batches
-        ) < 30:
-            counts = self.proposal.pruned.sample(self._rng, short + len(batches) ** 2)[0]
-            self.space.seconds += 1e-7 * counts.size
-            log_weights = self.proposal.log_mismatch(counts)
-            survives = log_weights - self._typical_mismatch > -self._rng.exponential(size=len(counts))
-            batches.append(
-                (counts, np.where(survives, np.maximum(log_weights, self._typical_mismatch), -np.inf))
-            )
-        return np.concatenate([counts for counts, _ in batches]), np.concatenate(
-            [each for _, each in batches]
-        )
+        batches, log_weights, typical = [], [], self._typical_mismatch
+        for attempt in range(30):
+            batches.append(self.proposal.pruned.sample(self._rng, least + attempt**2)[0])
+            self.space.seconds += 1e-7 * batches[-1].size
+            mismatch = self.proposal.log_mismatch(batches[-1])
+            survives = mismatch - typical > -self._rng.exponential(size=len(mismatch))
+            log_weights.append(np.where(survives, np.maximum(mismatch, typical), -np.inf))
+            if (least := least - int(survives.sum())) <= 0:
+                break
+        return np.concatenate(batches), np.concatenate(log_weights)
 
     def _importance(self, least: int) -> tuple[Draws, Floats]:
         """And the part of the survivors' log weights that is the gene's."""
@@ -69,9 +65,8 @@ class Estimator:
         survivors, log_weights = np.flatnonzero(log_starts > -np.inf), log_starts.copy()
         rows = counts[survivors].astype(np.int16).view(f"V{2 * counts.shape[1]}").ravel()
         _, first, which = np.unique(rows, return_index=True, return_inverse=True)
-        excesses = np.array([self.space.excess(self.space.state(counts[draw])) for draw in survivors[first]])[
-            which
-        ]
+        distinct = [self.space.excess(self.space.state(counts[draw])) for draw in survivors[first]]
+        excesses = np.array(distinct)[which]
         log_weights[survivors] += excesses
         return Draws(counts, log_weights, log_starts), excesses
 
@@ -159,18 +154,14 @@ class Estimator:
                 for _ in range(2 + steps // 4):
                     state, branches = space.step(state, self._rng)
                     jumps.append(branches)
-                more.append(
-                    (self._anneal(space.state(counts[draw]), powers), self._anneal(state, powers[::-1]))
-                )
+                forward = self._anneal(space.state(counts[draw]), powers)
+                more.append((forward, self._anneal(state, powers[::-1])))
             runs = np.hstack([runs, np.transpose(more)])
             gap = np.nan_to_num(np.median(runs[1]) - np.median(runs[0]), nan=1e3, posinf=1e3)
             if gap > (1.5 * GOOD_GAP if steps == 1 else WIDEST_GAP) and space.seconds < MOST_SECONDS / 4:
                 most = max(2, MOST_SECONDS / (5 * FEWEST_RUNS * steps * space.step_seconds))
-                steps, wanted, runs = (
-                    math.ceil(steps * min(gap / GOOD_GAP, most, 50)),
-                    FEWEST_RUNS,
-                    runs[:, :0],
-                )
+                steps = math.ceil(steps * min(gap / GOOD_GAP, most, 50))
+                wanted, runs = FEWEST_RUNS, runs[:, :0]
                 continue
             log_ratio, error, effective = bennett(*runs)
             error = math.hypot(error, start.standard_error)

@@ -14,13 +14,13 @@ from phyloq.models.qt.bursts import Bursts
 from phyloq.models.qt.component import LAMBDA, MU, NU, Joint, P, named, scalars
 from phyloq.models.qt.sampled import Sampled, distance
 from phyloq.models.qt.surface import Smooth, Surface
-from phyloq.workflows.logs import log
 
 MOST_ROUNDS, MOST_ROUGH_ROUNDS = 25, 5
 TOLERANCE, ROUGH_TOLERANCE = 0.01, 1.0
 SECONDS_FOR_A_TILT = 0.3
 """Nominal, or those of as many walks round the tree as follow, if that is longer."""
 WALKS_FOR_A_TILT = 12
+MULTIPLES = (1 / 3, 1 / 2, 2 / 3, 3 / 2, 2, 3)
 
 
 def find_start(joint: Joint, alone: dict[str, Values], rng: np.random.Generator) -> Values:
@@ -48,7 +48,6 @@ def approach(joint: Bursts, values: Values, rng: np.random.Generator, nu: float)
         start = _explore(bounded, expansion.approximate.surface, values, nu) if number < 2 else values
         peak = maximise_function(expansion, expansion.parameters, start, TOLERANCE)
         gain, values = peak.log_likelihood - expansion(values)[0], peak.values
-        log.debug("Gained %.2f at %s", gain, scalars(values, MU, LAMBDA, NU, P))
         if not gain > ROUGH_TOLERANCE:
             break
     return values
@@ -73,12 +72,9 @@ def _explore(joint: Bursts, surface: Surface, values: Values, nu: float) -> Valu
             peaks.append(climb(values, {MU: total - rate * p / surface.speed, LAMBDA: nu, NU: rate, P: p}))
         best = max(peaks, key=lambda peak: peak.log_likelihood).values
         own_rate, rate, p = scalars(best, LAMBDA, NU, P)
-        for factor in (
-            (1 / 3, 1 / 2, 2 / 3, 3 / 2, 2, 3) if P in free and rate * joint.total_time > 0.1 else ()
-        ):
-            peaks.append(
-                climb(best, {LAMBDA: max(own_rate, nu / 4), NU: rate / factor, P: min(p * factor, 0.95)})
-            )
+        for factor in MULTIPLES if P in free and rate * joint.total_time > 0.1 else ():
+            rival = {LAMBDA: max(own_rate, nu / 4), NU: rate / factor, P: min(p * factor, 0.95)}
+            peaks.append(climb(best, rival))
     return max(peaks, key=lambda peak: peak.log_likelihood).values
 
 
@@ -94,9 +90,6 @@ def ascend(joint: Sampled, values: Values, rng: np.random.Generator) -> Estimate
         height = expansion(values)[0]
         peak = maximise_function(expansion, expansion.parameters, values, TOLERANCE / 10)
         gain, noise = peak.log_likelihood - height, expansion.noise(peak.values)
-        log.debug(
-            "Gained %.3f (s.e. %.3f) at %s", gain, noise, {k: x for k, x in peak.values.items() if len(x) < 3}
-        )
         if not share * gain > TOLERANCE + 2 * noise:
             return replace(peak, values=peak.values if share == 1 else values, converged=True)
         # A step that undoes the last one means that the approximation overshoots.
