@@ -18,7 +18,7 @@ from phyloq.models.clock.setup import DISPERSION, RATE, Start
 from phyloq.models.clock.tree_priors import TREE_PRIORS, TreePrior
 from phyloq.models.model import Model
 from phyloq.models.priors import log_density
-from phyloq.search.dating.bias import measure_bias
+from phyloq.search.dating.bias import rate_correction
 from phyloq.search.dating.poisson import Dating, date_counts
 from phyloq.search.dating.polytomies import resolve_typical
 from phyloq.search.dating.preparation import Prepared, prepare_dating, prepare_fixed
@@ -62,7 +62,7 @@ def prepare(run: Run, job: Job) -> None:
     plan = job.plans["clock"] = replace(plan, setup=setup, prepared=prepared)
     samples_ages = sampling and not job.fix_lengths
     dating, prior_values = _typical(run, plan, prepared) if samples_ages else (prepared.dating, {})
-    _start_from(job, dating, _excess(plan, prepared.dating), prior_values)
+    _start_from(job, dating, _excess(plan, prepared), prior_values)
     job.start = values if sampling else values | _fit_traits(run, job)
 
 
@@ -93,11 +93,11 @@ def _prior_median(prior: Prior) -> float:
     return float(grid[index])
 
 
-def _excess(plan: ClockPlan, dating: Dating) -> float:
+def _excess(plan: ClockPlan, prepared: Prepared) -> float:
     """A count's variance over its mean, less 1, as the model has it before it is fitted."""
     if plan.setup.dispersion.fixed and plan.setup.dispersion.value is not None:
-        return float(plan.setup.dispersion.value[0] * dating.counts.sites.mean())
-    return dating.excess * plan.setup.relaxed
+        return float(plan.setup.dispersion.value[0] * prepared.dating.counts.sites.mean())
+    return prepared.excess if plan.setup.relaxed else 0.0
 
 
 def _typical(run: Run, plan: ClockPlan, prepared: Prepared) -> tuple[Dating, Values]:
@@ -107,7 +107,7 @@ def _typical(run: Run, plan: ClockPlan, prepared: Prepared) -> tuple[Dating, Val
         return TREE_PRIORS[setup.tree_prior](tree, best.height, setup.calendar.is_serial, setup.tree_settings)
 
     rng = run.rng("polytomies")
-    return resolve_typical(best, prepared.given, setup.calendar, make_prior, _excess(plan, best), rng)
+    return resolve_typical(best, prepared.given, setup.calendar, make_prior, _excess(plan, prepared), rng)
 
 
 def _start_from(job: Job, dating: Dating, excess: float, values: Values) -> None:
@@ -145,27 +145,22 @@ def estimate(run: Run, job: Job) -> Fit | None:
     wanted = plan.section.bias_correction and (corrects_rate or corrects_dispersion)
     if setup.sampling or setup.fixed_ages or not wanted:
         return None
-    best, resolving = prepared.dating, plan.section.polytomies == "resolve"
-    correction = measure_bias(
-        best, prepared.given, setup.calendar, setup.rate.fixed, _excess(plan, best), resolving
-    )
+    best, excess = prepared.dating, _excess(plan, prepared)
     plan.setup = replace(setup, corrected=(DISPERSION,) * corrects_dispersion)
-    _start_from(job, best, correction.excess, {})
+    _start_from(job, best, excess, {})
     model = job.build(run.threads)
     found = maximise(model, job.start)
     if not corrects_rate:
         return Fit.from_estimate(model, found)
     uncorrected = float(found.values[RATE][0])
-    log.info(
-        "The rate of joint ML, %.4g, is multiplied by %.3f for its bias.", uncorrected, correction.rate_factor
-    )
+    # The bias grows with the scatter that the counts have, whether or not the clock allows for it.
+    resolving = plan.section.polytomies == "resolve"
+    factor = rate_correction(best, prepared.given, setup.calendar, prepared.excess, resolving)
+    # That is the bias of a strict clock's rate. A relaxed clock's maximum has another, of either sign.
+    rate = factor * (best.rate if setup.relaxed else uncorrected)
+    log.info("The rate of joint ML, %.4g, is corrected to %.4g for its bias.", uncorrected, rate)
     plan.setup = replace(setup, corrected=(*plan.setup.corrected, RATE))
-    _start_from(
-        job,
-        date_counts(best.counts, setup.calendar, uncorrected * correction.rate_factor),
-        correction.excess,
-        {},
-    )
+    _start_from(job, date_counts(best.counts, setup.calendar, rate), excess, {})
     model = Model(plan.build(job.tree), model.components)
     fit = Fit.from_estimate(model, maximise(model, _without_clock(model, found.values)))
     fit.converged &= found.converged

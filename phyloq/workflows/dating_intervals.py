@@ -23,11 +23,11 @@ LARGEST_STRETCH = 10.0
 def add_clock_intervals(plan: ClockPlan, fit: Fit) -> tuple[Floats, Floats]:
     """Give the clock's own numbers their intervals, and return each node's youngest and oldest age."""
     assert plan.prepared is not None
-    setup, dating = plan.setup, plan.prepared.dating
-    counts, calendar = dating.counts, setup.calendar
+    setup, prepared = plan.setup, plan.prepared
+    counts, calendar = prepared.dating.counts, setup.calendar
     ages, rate = cast(StrictClock, fit.model.provider).ages(fit.values), float(fit.values[RATE][0])
     # A strict clock's intervals also widen with the scatter that the data show.
-    excess = float(fit.values[DISPERSION][0] * counts.sites.mean()) if setup.relaxed else dating.excess
+    excess = float(fit.values[DISPERSION][0] * counts.sites.mean()) if setup.relaxed else prepared.excess
     # A correction for bias rests on a guess at the tree's shape, and may be off by half of itself.
     doubt = None if setup.rate.fixed else np.log(fit.parameters[RATE].get("uncorrected", rate) / rate) / 2
     factor, youngest, oldest = clock_intervals(counts, calendar, ages, rate, excess, doubt)

@@ -1,12 +1,12 @@
-"""The bias of joint maximum likelihood, measured by dating simulated counts.
+"""The bias of the rate under joint maximum likelihood, measured by dating simulated counts.
 
-There is a node age for every second branch, so maximising over them biases the rate and the dispersion by
-an amount that more tips do not reduce. Choosing the best resolution of each polytomy adds to that.
+There is a node age for every second branch, so maximising over them lowers the rate by an amount that more
+tips do not reduce. Choosing the best resolution of each polytomy adds to that, and so does overdispersion.
+Integrating the ages out instead would need a tree prior, whose own bias is larger where it does not hold.
 """
 
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -23,45 +23,37 @@ FEWEST, MOST = 3, 30
 LARGE, LARGEST_FACTOR = 0.1, 2.0
 
 
-class Correction(NamedTuple):
-    rate_factor: float
-    excess: float
-    """A count's variance over its mean, less 1."""
+def rate_correction(best: Dating, given: Ints, calendar: Calendar, excess: float, resolving: bool) -> float:
+    """The factor that removes the bias, for counts whose variance is 1 + `excess` times their mean.
 
-
-def measure_bias(
-    best: Dating, given: Ints, calendar: Calendar, fixed_rate: bool, excess: float, resolving: bool
-) -> Correction:
-    """`excess` is a guess. A large bias depends on the rate, so it is measured again at the new one."""
-    factor, truth = 1.0, best
+    A large bias depends on the rate, so it is measured again at the new one.
+    """
+    factor = 1.0
     for _ in range(2):
-        rate, deviance = _simulate(truth, given, calendar, fixed_rate, excess, resolving)
+        rate = _mean_fitted_rate(replace(best, rate=factor * best.rate), given, calendar, excess, resolving)
         factor = float(np.clip(factor + 1 - rate / best.rate, 1 / LARGEST_FACTOR, LARGEST_FACTOR))
-        corrected = max((1 + excess) * best.deviance / (deviance + 1e-9) - 1, 0.0)
-        if fixed_rate or abs(factor - 1) < LARGE:
+        if abs(factor - 1) < LARGE:
             break
-        truth = replace(best, rate=factor * best.rate)
-    return Correction(factor, corrected)
+    return factor
 
 
-def _simulate(
-    start: Dating, given: Ints, calendar: Calendar, fixed_rate: bool, excess: float, resolving: bool
-) -> tuple[float, float]:
-    """The mean rate and deviance of fits to counts that are drawn on a typical tree at the start's rate."""
+def _mean_fitted_rate(
+    start: Dating, given: Ints, calendar: Calendar, excess: float, resolving: bool
+) -> float:
+    """Of counts that are drawn on a typical tree at the start's rate."""
     rng, num_tips = np.random.default_rng(0), start.counts.tree.num_tips
     prior = partial(Exponential, height=start.height, serial=calendar.is_serial, settings={})
     truth = resolve_typical(start, given, calendar, prior, excess, rng)[0]
-    tree, sites, rate = truth.counts.tree, truth.counts.sites, truth.rate if fixed_rate else None
+    tree, sites = truth.counts.tree, truth.counts.sites
     # A linear estimate with fixed weights has no bias and shares most of the noise, so it is subtracted.
     weights = Regression.on(truth.counts.on(tree.with_lengths(truth.expected)), calendar, truth.rate).weights
-    means, results = truth.expected * sites, []
+    means, rates = truth.expected * sites, []
     for _ in range(min(max(TIPS_IN_ALL // num_tips, FEWEST), MOST)):
         lengths = rng.poisson(rng.gamma(means / excess, excess) if excess > 0 else means) / sites
         counts = truth.counts.on(tree.with_lengths(lengths))
         if resolving:
-            dating = resolve_best(collapsed(counts, calendar, keep_root=False), calendar, rate)[0]
+            dating = resolve_best(collapsed(counts, calendar, keep_root=False), calendar, None)[0]
         else:
-            dating = date_counts(counts, calendar, rate)
-        results.append((dating.rate - float(weights @ (lengths - truth.expected)), dating.deviance))
-    mean_rate, mean_deviance = np.mean(results, 0).tolist()
-    return mean_rate, mean_deviance
+            dating = date_counts(counts, calendar, None)
+        rates.append(dating.rate - weights @ (lengths - truth.expected))
+    return float(np.mean(rates))

@@ -1,6 +1,7 @@
 """Screen the dates, root the tree, resolve its polytomies and date it roughly."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from phyloq.core.errors import InputError
 from phyloq.core.tree import Tree
 from phyloq.models.clock.ages import age_limits
 from phyloq.models.clock.counts import Counts
+from phyloq.models.clock.scatter import estimate_excess
 from phyloq.search.dating.outliers import find_outliers
 from phyloq.search.dating.poisson import Dating, date_counts
 from phyloq.search.dating.polytomies import collapsed, resolve_best
@@ -37,6 +39,11 @@ class Prepared:
     @property
     def lacks_signal(self) -> bool:
         return self.signal is not None and self.signal[1] > SIGNIFICANT
+
+    @cached_property
+    def excess(self) -> float:
+        """A count's variance over its mean, less 1."""
+        return estimate_excess(self.dating.counts, self.calendar, self.dating.rate)
 
 
 def prepare_dating(
