@@ -17,7 +17,7 @@ from phyloq.models.clock.tree_priors import Exponential
 from phyloq.search.dating.poisson import Dating, date_counts
 from phyloq.search.dating.polytomies import collapsed, resolve_best, resolve_typical
 
-TIPS_IN_ALL = 4000
+TIPS_IN_ALL = 10_000
 FEWEST, MOST = 3, 30
 """Replicates. A large tree needs few, because each of its estimates varies less."""
 LARGE, LARGEST_FACTOR = 0.1, 2.0

@@ -143,9 +143,11 @@ def _explained_by_root(
     """The failing tips that fit once the root may move for them, as an outgroup or an early sample does."""
     explained, tips = np.zeros(len(suspects), bool), np.flatnonzero(failing)
     if len(tips):
-        least = root_costs(counts, calendar.undating(suspects), None)[0].min()
+        before = root_costs(counts, calendar.undating(suspects), None)[0]
         from_root = rooted.tree.depths()[rooted.tree.parent[tips]]
         for tip in tips[from_root.argsort(kind="stable")[:APPEALS]]:
             admitted = calendar.undating(suspects & (np.arange(len(suspects)) != tip))
-            explained[tip] = root_costs(counts, admitted, None)[0].min() - least < bound**2
+            added = root_costs(counts, admitted, None)[0] - before.min()
+            # A tip that fits almost as well at the old root has bent the rate instead.
+            explained[tip] = added.min() < min(bound**2, added[before.argmin()] / 2)
     return explained

@@ -37,7 +37,7 @@ class Dating:
 
     @property
     def excess(self) -> float:
-        """By how much a count's variance seems to exceed its mean, in proportion."""
+        """By how much the deviance exceeds that of Poisson counts, in proportion."""
         return max(self.deviance / max(self.counts.tree.num_tips - 2, 1) - 1, 0.0)
 
     @property

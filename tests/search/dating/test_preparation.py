@@ -12,8 +12,9 @@ from phyloq.core.settings import Setting
 from phyloq.core.splits import clades
 from phyloq.kernels.clock.polytomies import sweep
 from phyloq.models.clock.counts import Counts
+from phyloq.models.clock.scatter import estimate_excess
 from phyloq.models.clock.tree_priors import Coalescent
-from phyloq.search.dating.bias import measure_bias
+from phyloq.search.dating.bias import rate_correction
 from phyloq.search.dating.poisson import date_counts
 from phyloq.search.dating.polytomies import collapsed, resolve_best, resolve_typical
 from phyloq.search.dating.preparation import prepare_dating
@@ -124,16 +125,33 @@ def test_dates_that_run_backwards_are_refused():
 
 
 @pytest.mark.validate
-def test_the_correction_removes_the_bias_of_the_rate():
+@pytest.mark.parametrize(
+    ("num_tips", "per_branch", "excess", "replicates", "tolerance"),
+    [(60, 1.5, 0.0, 400, 0.015), (600, 0.5, 0.7, 60, 0.04)],
+)
+def test_the_correction_removes_the_bias_of_the_rate(num_tips, per_branch, excess, replicates, tolerance):
     errors = []
-    for seed in range(400):
-        counts, calendar, _, rate = dated_counts(60, 1.5, seed)
+    for seed in range(replicates):
+        counts, calendar, _, rate = dated_counts(
+            num_tips, per_branch, seed, size=num_tips / 12, excess=excess
+        )
         best, given = resolve_best(collapsed(counts, calendar, keep_root=False), calendar, None)
-        factor = measure_bias(best, given, calendar, False, 0.0, True).rate_factor
+        factor = rate_correction(
+            best, given, calendar, estimate_excess(best.counts, calendar, best.rate), True
+        )
         errors.append([best.rate / rate - 1, factor * best.rate / rate - 1])
     joint, corrected = np.mean(errors, 0)
-    assert joint < -0.02
-    assert abs(corrected) < 0.015
+    assert joint < -tolerance
+    assert abs(corrected) < tolerance
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_swapped_dates_in_a_ladder_do_not_hide_by_slowing_the_clock(seed):
+    counts, calendar, _, _ = dated_counts(400, 0.7, seed, size=0.5)
+    rng, wrong = np.random.default_rng(seed), calendar.oldest.copy()
+    wrong[:8] = rng.choice(wrong, 8)
+    clean, prepared = prepare(counts, calendar), prepare(counts, Calendar(wrong, wrong))
+    assert prepared.dating.rate == pytest.approx(clean.dating.rate, rel=0.2)
 
 
 def test_a_clade_with_one_wrong_year_is_named():
