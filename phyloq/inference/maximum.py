@@ -1,8 +1,9 @@
 """Maximum likelihood for any model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -16,6 +17,13 @@ from phyloq.models.parts import Estimate
 
 TOLERANCE = 1e-4
 MAX_RESTARTS = 10
+MAX_HOPS = 3
+
+
+@runtime_checkable
+class Hopping(Protocol):
+    def hops(self, model: Model, values: Values) -> Iterator[Values]:
+        """Given a maximum, points from which a climb may reach a higher one."""
 
 
 def maximise(
@@ -42,6 +50,13 @@ def maximise(
             climb_from(changes)
     if not estimates:
         climb_from(start or {})
+    for hopping in [part for part in model.parts if isinstance(part, Hopping) and not start]:
+        for _ in range(MAX_HOPS):
+            before = best_so_far()
+            for values in hopping.hops(model, before.values):
+                climb_from(values)
+            if not best_so_far().log_likelihood > before.log_likelihood + 0.1:
+                break
     best, num_evaluations = best_so_far(), sum(estimate.num_evaluations for estimate in estimates)
     coordinates = Coordinates(model.parameters, best.values, for_optimiser=True)
     with np.errstate(all="ignore"):

@@ -46,11 +46,8 @@ class Candidate:
 def stand_in(auto: SiteModel) -> SiteModel:
     """A model that serves until one is chosen."""
     family = "LG" if auto.alphabet == PROTEIN else "GTR" if auto.alphabet == DNA else "MK"
-    return (
-        _with_rates(replace(auto, family=family).expanded(), "G", 4, auto.invariant)
-        if not auto.rates
-        else replace(auto, family=family)
-    )
+    model = replace(auto, family=family).expanded()
+    return model if auto.rates else _with_rates(model, "G", 4, auto.invariant)
 
 
 def _with_rates(model: SiteModel, rates: str, num_classes: int, invariant: bool) -> SiteModel:
@@ -107,7 +104,7 @@ class Chooser:
         rates = stand_in(auto)
         matrices = [self._fit(_with_rates(each, *_rates_of(rates))) for each in _matrices(auto)]
         best = min(matrices, key=lambda each: each.bic)
-        if not (auto.rates or auto.invariant):
+        if not auto.rates:
             rate_models = list(self._rate_models(best.model))
             least = min(each.bic for each in rate_models)
             for rival in sorted(rate_models, key=lambda each: each.bic):
@@ -120,13 +117,13 @@ class Chooser:
     def _rate_models(self, matrix: SiteModel) -> Iterator[Candidate]:
         gamma = self.fitted[str(matrix)]
         yield gamma
-        yield self._fit(_with_rates(matrix, "", 1, False), gamma)
+        yield self._fit(_with_rates(matrix, "", 1, matrix.invariant), gamma)
         if not matrix.variable_only:
             yield self._fit(_with_rates(matrix, "", 1, True), gamma)
             yield self._fit(_with_rates(matrix, "G", 4, True), gamma, explore=True)
-        free = [self._fit(_with_rates(matrix, "R", 2, False), gamma)]
+        free = [self._fit(_with_rates(matrix, "R", 2, matrix.invariant), gamma)]
         for count in range(3, MOST_CLASSES + 1):
-            free.append(self._fit(_with_rates(matrix, "R", count, False), free[-1], explore=True))
+            free.append(self._fit(replace(free[-1].model, num_classes=count), free[-1], explore=True))
             if len(free) > 2 and min(free[-1].bic, free[-2].bic) > free[-3].bic:
                 break
         yield from free

@@ -13,7 +13,7 @@ from phyloq.inference.maximum import maximise
 from phyloq.models.branches import LENGTHS, FreeBranches
 from phyloq.models.model import Model
 from phyloq.models.sequence.columns import LEAST_VARIABLE
-from phyloq.models.sequence.component import PARTITION_RATES, SequenceComponent
+from phyloq.models.sequence.component import SequenceComponent
 from phyloq.models.sequence.partition import RAREST_VARIATION, Sites
 from phyloq.search.topology import Topology
 
@@ -96,10 +96,8 @@ def _stretched(component: SequenceComponent, tree: Tree, values: Values) -> tupl
     )
     if factors.max() == 1:
         return tree, values
-    speeds = component.speeds(values) * factors
-    if len(speeds) > 1:
-        values = values | {PARTITION_RATES: speeds / speeds.sum()}
-    return tree.with_lengths(tree.lengths * speeds[0] / component.speeds(values)[0]), values
+    values, factor = component.sped_up(values, factors)
+    return tree.with_lengths(tree.lengths * factor), values
 
 
 def without_data(sites: Sequence[Sites]) -> Bools:

@@ -175,6 +175,12 @@ def test_an_outgroup_that_the_search_scatters_gets_the_nearest_root(tmp_path):
     assert any("leaves 1 of the tips" in note for note in result.findings.notes)
 
 
+def test_auto_keeps_a_suffix_and_chooses_the_rest(fasta):
+    models = [row["model"] for row in fit(fasta, model="auto+I", fast=True).model_ranking]
+    assert all("+I" in model for model in models)
+    assert {model.partition("+I")[2] for model in models} >= {"", "+G4", "+R2"}
+
+
 def test_a_poor_start_does_not_decide_the_model(fasta, tmp_path):
     (tmp_path / "star.nwk").write_text(f"({','.join(TREE.names)});")
     result = fit(fasta, model="auto+F", tree=tmp_path / "star.nwk", search=True, fast=True)

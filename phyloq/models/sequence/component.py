@@ -1,7 +1,7 @@
 """An alignment evolving down the tree, in partitions whose branch lengths are proportional."""
 
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
+from itertools import compress, zip_longest
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from phyloq.core.arrays import Floats, Ints, Values
 from phyloq.core.findings import Findings
 from phyloq.core.settings import Setting
 from phyloq.core.tree import Tree
+from phyloq.models.branches import LENGTHS
 from phyloq.models.model import Model
 from phyloq.models.parameters import Parameter
 from phyloq.models.parts import Branches, Component, Evaluation, Maximiser, Outcome, Simulated
@@ -87,6 +88,29 @@ class SequenceComponent(Component):
     def starts(self, model: Model, maximise: Maximiser, rng: np.random.Generator) -> Iterator[Values]:
         for starts in zip_longest(*(each.rates.starts() for each in self.partitions), fillvalue={}):
             yield {name: value for start in starts for name, value in start.items()}
+
+    def hops(self, model: Model, values: Values) -> Iterator[Values]:
+        """Where rate classes lie far apart and the fastest nears saturation, a tree that is longer or shorter
+        by their ratio is another optimum: each class then takes over its neighbour's sites."""
+        if LENGTHS not in values or not len(values[LENGTHS]):
+            return
+        typical = values[LENGTHS].mean() * self.speeds(values)
+        ratios = np.array(
+            [each.rates.gap(values, t) for each, t in zip(self.partitions, typical, strict=True)]
+        )
+        if ratios.max() == 1:
+            return
+        for factors in (ratios, 1 / ratios):
+            changed, factor = self.sped_up(values, factors)
+            for each in compress(self.partitions, factors < 1):
+                changed |= each.rates.with_fewer_invariant(values)
+            yield changed | {LENGTHS: values[LENGTHS] * factor}
+
+    def sped_up(self, values: Values, factors: Floats) -> tuple[Values, float]:
+        """Values and a factor on the tree, which together multiply each partition's lengths by its own."""
+        speeds = self.speeds(values) * factors
+        rates = {PARTITION_RATES: speeds / speeds.sum()} if len(speeds) > 1 else {}
+        return values | rates, float(speeds @ self._site_shares)
 
     def summarise(self, values: Values, branches: Branches) -> dict[str, float]:
         summary: dict[str, float] = {}

@@ -15,6 +15,9 @@ from phyloq.models.sequence.substitution import FLAT
 from phyloq.models.transforms import Interval, Positive, Simplex
 
 LARGEST_SHAPE = 1e4
+WIDE_GAP = 3.0
+NEAR_SATURATION = 0.3
+"""Substitutions per site on a branch of mean length."""
 
 
 class Classes(NamedTuple):
@@ -110,6 +113,22 @@ class SiteRates:
             for shape, weights in ((0.3, self._equal), (2.0, self._equal), (0.5, falling / falling.sum())):
                 rates = gamma_classes(shape, self.count)[0] / self.count + 1e-4
                 yield {self.rate_name: rates / rates.sum(), self.weight_name: weights}
+
+    def gap(self, values: Values, length: float) -> float:
+        """The ratio of the two highest rates, if it is wide and the highest nears saturation; or else 1."""
+        if self.count == 1:
+            return 1.0
+        second, first = np.sort(self.classes(values).rates)[-2:]
+        if first > WIDE_GAP * second and first * length > NEAR_SATURATION:
+            return float(first / max(second, first / 100))
+        return 1.0
+
+    def with_fewer_invariant(self, values: Values) -> Values:
+        """On a shorter tree the slowest class takes over its share of the invariant sites."""
+        if not self.model.invariant:
+            return {}
+        variable = (1 - values[self.invariant_name]) * self.count / (self.count - 1)
+        return {self.invariant_name: (1 - variable).clip(0.01)}
 
     def named(self, values: Values) -> dict[str, Any]:
         """Its keys of the spec. Free classes are sorted by rate, with a mean of 1 over the variable sites."""

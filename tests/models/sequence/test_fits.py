@@ -13,6 +13,8 @@ from phyloq.inference.maximum import maximise
 from phyloq.io.alignments import read_alignment
 from phyloq.io.trees import read_tree
 from tests.models.sequence.twin import sequence_model
+from tests.search.problems import evolved
+from tests.trees import random_tree
 
 DATA = Path(__file__).parents[3] / "data"
 EXAMPLE = {"alignment": DATA / "dna.fasta", "tree": DATA / "dna.true.nwk", "threads": 1}
@@ -132,3 +134,15 @@ def test_asc_keeps_its_digits_on_a_short_tree(total):
     (component,) = sequence_model("JC+ASC", tree, alignment).components
     values = {parameter.name: parameter.value for parameter in component.parameters}
     assert component.log_likelihood(values, tree.lengths) == pytest.approx(1000 * np.log(1 / 12), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("model", "seed", "length", "shape"), [("HKY+G4", 15, 1, 0.3), ("HKY+I+G4", 53, 0.4, 0.15)]
+)
+def test_the_optimum_is_found_where_rate_classes_can_trade_places(model, seed, length, shape):
+    tree = random_tree(40, seed, mean_length=length)
+    alignment = evolved(tree, 300, f"HKY{{3}}+F{{0.3,0.2,0.2,0.3}}+I{{0}}+G4{{{shape}}}", seed)
+    gamma = sequence_model("HKY+G4", tree, alignment)
+    truth = gamma.provider.values_of(tree.lengths) | {"sequence.gamma_shape": np.array([shape])}
+    found = maximise(sequence_model(model, tree, alignment))
+    assert found.log_likelihood > maximise(gamma, truth).log_likelihood - 0.05
