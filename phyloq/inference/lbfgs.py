@@ -49,7 +49,7 @@ def climb(
         if slope < (tolerance if stalled else 1e-6 * tolerance):
             return Peak(x, value, True, num_evaluations)
         # Without curvature to go by, move no coordinate further than a few standard errors.
-        size = 1.0 if num_pairs else min(1.0, 2 / np.abs(direction * information**0.5).max())
+        size = 1.0 if num_pairs else min(1.0, 2 / float(np.abs(direction * information**0.5).max()))
         point, count = _search_line(function, x, value, gradient, direction, slope, size, lower, upper)
         num_evaluations += count
         if point is None:
@@ -82,7 +82,7 @@ def _search_line(
         trial = np.minimum(np.maximum(x + size * direction, lower), upper)
         trial_value, trial_gradient = function(trial)
         step = trial - x
-        expected, remaining = gradient @ step, trial_gradient @ step
+        expected, remaining = float(gradient @ step), float(trial_gradient @ step)
         gained = trial_value > (best[1] if best else value + 1e-4 * max(expected, 0))
         if gained and np.isfinite(trial_value + remaining):
             best = trial, trial_value, trial_gradient
