@@ -122,3 +122,13 @@ def test_differing_sequences_at_no_distance_are_refused(tmp_path):
         (tmp_path / name).write_text(text)
     with pytest.raises(phyloq.InputError, match="branches of length 0"):
         phyloq.fit(**{name: tmp_path / name for name in files}, model=MODEL, threads=1)
+
+
+@pytest.mark.parametrize("algorithm", [1, 2])
+def test_a_resumed_chain_is_the_same_chain_and_annotates_the_tree(inputs, tmp_path, algorithm):
+    model = TRUTH | {"qt": {"algorithm": algorithm, "mu": 0.1, "test": False}}
+    options = inputs | {"model": model, "method": "mcmc", "chains": 1, "allow_unconverged": True}
+    phyloq.fit(**options, draws=4, prefix=tmp_path / "resumed")
+    results = [phyloq.fit(**options, draws=8, prefix=tmp_path / name) for name in ("resumed", "whole")]
+    assert results[0].parameters == results[1].parameters and results[0].qt == results[1].qt
+    assert results[0].qt["expected_jumps"] > 0 and "qt.probability=" in (tmp_path / "whole.nex").read_text()

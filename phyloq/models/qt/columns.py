@@ -17,7 +17,7 @@ _NO_CHOICE = Choice(np.zeros((0, 0)), 0.0, np.zeros(0, int), False)
 
 
 class Columns:
-    """The order of the walk, and room for its messages. Only the `latest` walk may use them."""
+    """The order of the walk, and room for its messages. Only the latest walk may use them."""
 
     def __init__(self, patterns: Patterns, tree: Tree, num_classes: int) -> None:
         size, self.num_bundles = patterns.alphabet.num_states, -(-len(patterns) // LANES)
@@ -31,7 +31,7 @@ class Columns:
         branch = np.where(plan.branch < 0, tree.root, plan.branch).astype(int)
         self.tour = Tour(left, right, parent, branch, slot, np.append(0, ends[:-1]), is_inner * plane)
         self.step_above = parent[np.argsort(branch, kind="stable")[: tree.root]]
-        self.latest: Walk | None = None
+        self.num_walks = 0
         self.below = aligned_zeros(ends[-1])
         self.above = aligned_zeros((slot.max() + 1) * num_classes * plane)
         self.weights = np.append(patterns.weights, np.zeros(-len(patterns) % LANES))
@@ -56,7 +56,8 @@ class Walk:
         self, chain: "GeneChain", lengths: Floats, rates: Floats, bursts: Floats | None = None
     ) -> None:
         (eigenvalues, basis), columns, size = chain.eigen, chain.gene.columns, len(chain.q)
-        self._columns, self._lengths, self._form, columns.latest = columns, lengths, shape(size, LANES), self
+        self._columns, self._lengths, self._form = columns, lengths, shape(size, LANES)
+        self._number = columns.num_walks = columns.num_walks + 1
         exponents, root = np.outer(rates, eigenvalues), np.outer(chain.weights, chain.frequencies)
         self._clocks = np.expm1(lengths[:, None, None] * exponents)
         spectra = self._clocks if bursts is None else self._clocks + (1 + self._clocks) * bursts[:, None]
@@ -65,6 +66,10 @@ class Walk:
         self._work = Workspace(
             columns.below, columns.above, matrices, terms, terms, terms, (columns.tour.left >= 0).astype(int)
         )
+
+    @property
+    def is_latest(self) -> bool:
+        return self._number == self._columns.num_walks
 
     def change(self, branches: Ints, bursts: Floats) -> None:
         self._gene.spectra[branches] = self._clocks[branches] + (1 + self._clocks[branches]) * bursts[:, None]

@@ -65,7 +65,7 @@ class Counts:
     def _walk_at(self, counts: Ints) -> Walk:
         totals = self.series.totals(counts)
         spectra = self.chain.burst_spectra(self.p, totals.max() + 1)
-        if self._walk is None or self._walk is not self.joint.gene.columns.latest:
+        if self._walk is None or not self._walk.is_latest:
             self._walk = Walk(self.chain, self.lengths, self.chain.rates, spectra[totals])
         else:
             changed = np.flatnonzero(totals != self._walked)
