@@ -143,11 +143,16 @@ def _explained_by_root(
     """The failing tips that fit once the root may move for them, as an outgroup or an early sample does."""
     explained, tips = np.zeros(len(suspects), bool), np.flatnonzero(failing)
     if len(tips):
-        before = root_costs(counts, calendar.undating(suspects), None)[0]
+        trusted = calendar.undating(suspects)
+        rate = date_counts(rooted, trusted, None, 0.01).rate
+        free, held = (root_costs(counts, trusted, each)[0] for each in (None, rate))
         from_root = rooted.tree.depths()[rooted.tree.parent[tips]]
         for tip in tips[from_root.argsort(kind="stable")[:APPEALS]]:
             admitted = calendar.undating(suspects & (np.arange(len(suspects)) != tip))
-            added = root_costs(counts, admitted, None)[0] - before.min()
-            # A tip that fits almost as well at the old root has bent the rate instead.
-            explained[tip] = added.min() < min(bound**2, added[before.argmin()] / 2)
+            added = root_costs(counts, admitted, None)[0] - free.min()
+            # A tip that gains little by moving the root must also fit without bending the rate.
+            explained[tip] = added.min() < bound**2 and (
+                added.min() < added[free.argmin()] / 2
+                or root_costs(counts, admitted, rate)[0].min() - held.min() < bound**2
+            )
     return explained
