@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import mrbayes
-from benchmarks.harness import DATA, available, fit, header, row, scratch_folder
+from benchmarks.harness import DATA, PHYLOQ, available, fit, header, measure, row, scratch_folder
 from benchmarks.mcmc import GTR, write_spec
 from phyloq.io.alignments import read_alignment
 
@@ -59,7 +59,7 @@ def marginal_likelihood(name: str) -> None:
     row(name, f"{estimate['log_value']:.2f}", estimate["standard_error"], str(PUBLISHED[name]), run.cpu)
 
 
-def equal_time(generations: int = 100_000) -> None:
+def equal_time(generations: int = 40_000) -> None:
     """Each program's independent runs or chains, compared in pairs."""
     header(
         "dna_101, GTR+G4", "CPU s", "Mean log-likelihood of each run", "Largest split gap", "Mean split gap"
@@ -76,13 +76,18 @@ def equal_time(generations: int = 100_000) -> None:
     peer = mrbayes.run(alignment, "GTR+G4", f"nruns=2 nchains=4 ngen={generations} samplefreq=100")
     traces = [mrbayes.parameters(f"mb.nex.run{number}.p", 0.25)["LnL"] for number in (1, 2)]
     report("MrBayes", peer.cpu, traces, peer_splits(len(names)))
-    ours = fit(alignment, "-m", write_spec(GTR), "--max-time", f"{peer.cpu:.0f}s")
-    traces = [np.loadtxt(f"ours.trace{chain}.log", skiprows=1)[:, 2] for chain in range(1, 5)]
+    cpu, command = (
+        0.0,
+        (PHYLOQ, "fit", alignment, "-m", write_spec(GTR), "-T", 1, "--seed", 1, "--prefix", "equal"),
+    )
+    while cpu < 0.9 * peer.cpu:  # The limit is on wall time, so a busy machine needs several invocations.
+        cpu += measure(*command, "--max-time", f"{peer.cpu - cpu:.0f}s").cpu
+    traces = [np.loadtxt(f"equal.trace{chain}.log", skiprows=1)[:, 2] for chain in range(1, 5)]
     report(
         "phyloq",
-        ours.cpu,
+        cpu,
         traces,
-        [mrbayes.split_frequencies(f"ours.trace{chain}.trees", names) for chain in range(1, 5)],
+        [mrbayes.split_frequencies(f"equal.trace{chain}.trees", names) for chain in range(1, 5)],
     )
 
 

@@ -107,6 +107,7 @@ def simulated_alignment(model, values, rng):
 
 @pytest.mark.validate
 def test_intervals_cover_the_truth():
+    """In 200 simulations, chance alone would too often put one of the 24 rates outside 91-99%."""
     tree, rng = random_tree(12, 1), np.random.default_rng(0)
     truth = sequence_model("GTR+G4", tree, random_alignment(tree.names, 1000))
     values = truth.values | {
@@ -115,10 +116,10 @@ def test_intervals_cover_the_truth():
         "sequence.gamma_shape": np.array([0.6]),
     }
     expected, covered = truth.summarise(values), np.zeros((2, 12))
-    for _ in range(200):
+    for _ in range(400):
         model = sequence_model("GTR+G4", tree, simulated_alignment(truth, values, rng))
         for profile in (0, 1):
             found = fitted_intervals(model, profile)[1]
             covered[profile] += [found[name].lower < x < found[name].upper for name, x in expected.items()]
-    print(covered / 200)
-    assert (covered >= 182).all() and (covered <= 198).all()
+    print(covered / 400)
+    assert covered / 400 == pytest.approx(0.95, abs=0.04)
