@@ -20,7 +20,6 @@ from phyloq.models.transforms import Real, SoftRoots, SquareRoots
 WIDEST = 1.5
 """A direction with a larger standard error, in log-like units, is too flat for a Gaussian to describe."""
 _STEP = 1e-3
-_RIDGE = 1e-6
 
 
 class Surface:
@@ -114,8 +113,11 @@ class Curvature:
     def whiten(self, gradient: Floats) -> Floats:
         return np.append(self.axes @ gradient, self._scale * gradient[len(self.axes) :])
 
-    def solve(self, target: Floats) -> Floats:
-        """The inverse of the nuisance's negated Hessian, times `target`."""
+    def solve(self, target: Floats, ridge: float = 1e-6) -> Floats:
+        """The inverse of the nuisance's negated Hessian, times `target`.
+
+        The ridge grows until it outweighs any convex direction, as two tiny branches side by side may have.
+        """
         count, scale = self.surface.num_interest, self._scale
         residual, solution = scale * target, np.zeros(len(target))
         direction, first = residual.copy(), residual @ residual
@@ -125,14 +127,15 @@ class Curvature:
                 break
             step = _STEP / np.abs(direction).max()
             shift = np.append(np.zeros(count), step * scale * direction)
-            product = scale * self.surface.bend(shift)[count:] / step + _RIDGE * direction
-            length = size / max(direction @ product, _RIDGE * direction @ direction)
+            product = scale * self.surface.bend(shift)[count:] / step + ridge * direction
+            bend = direction @ product / (direction @ direction)
+            if bend < ridge / 2:
+                return self.solve(target, 10 * (ridge - bend))
+            length = size / (direction @ product)
             solution += length * direction
             residual -= length * product
             previous, size = size, residual @ residual
             direction = residual + size / previous * direction
-            if size > 1e8 * first:  # The nuisance is flat or convex in some direction.
-                break
         return scale * solution
 
     def jacobian(self, x: Floats, wanted: list[int]) -> Floats:

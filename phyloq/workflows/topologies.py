@@ -10,7 +10,7 @@ import numpy as np
 from phyloq.core.arrays import Floats, Ints, Values
 from phyloq.core.findings import Findings, Table
 from phyloq.core.options import FitOptions
-from phyloq.core.rooting import midpoint_root, outgroup_root
+from phyloq.core.rooting import inferred_outgroup_root, midpoint_root
 from phyloq.core.splits import clades
 from phyloq.core.tree import Tree
 from phyloq.inference.diagnostics import highest_density
@@ -38,14 +38,18 @@ def summarise_topologies(
     medians = np.array([np.median(each) for each in lengths])
     sides = _sides(np.concatenate(ensemble.draws(ACROSS)), splits)
     parent, chosen = _consensus(sides, len(names))
-    tree = Tree(names, parent, np.append(medians[chosen], 0.0))
+    tree, notes = Tree(names, parent, np.append(medians[chosen], 0.0)), list[str]()
     if options.outgroup:
-        tree = outgroup_root(tree, find_tips(names, options.outgroup, "--outgroup", skip_absent=True))
+        tree = inferred_outgroup_root(
+            tree, find_tips(names, options.outgroup, "--outgroup", skip_absent=True), notes
+        )
     elif options.root in ("midpoint", "best"):
         tree = midpoint_root(tree)
     split_of, (*masks, everyone) = {side: split for split, side in enumerate(sides)}, clades(tree)
-    chosen = [split_of[mask ^ everyone if mask & 1 else mask] for mask in masks]
-    support = [*[None] * len(names), *splits.frequencies[chosen[len(names) :]].tolist(), None]
+    # Rooting may part a polytomy into a split that was never sampled.
+    found = [split_of.get(mask ^ everyone if mask & 1 else mask) for mask in masks]
+    inner = [0.0 if split is None else float(splits.frequencies[split]) for split in found[len(names) :]]
+    support = [*[None] * len(names), *inner, None]
     model = sampler.model.rebind(
         replace(tree, labels=tuple("" if x is None else f"{x:.3g}" for x in support))
     )
@@ -60,9 +64,15 @@ def summarise_topologies(
         tables={"splits": Table(_COLUMNS, list(_rows(names, sides, splits, medians)))},
         annotations={
             "posterior": support,
-            "length_95%_HPD": [*(highest_density(lengths[split]) for split in chosen), None],
+            "length_95%_HPD": [
+                *(None if split is None else highest_density(lengths[split]) for split in found),
+                None,
+            ],
         },
-        notes=[f"The tree is a consensus. Split frequencies have standard errors up to {largest:.3f}."],
+        notes=[
+            *notes,
+            f"The tree is a consensus. Split frequencies have standard errors up to {largest:.3f}.",
+        ],
     )
     return model, values, findings
 

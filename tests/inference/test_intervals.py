@@ -6,6 +6,8 @@ from phyloq.core.alignment import DNA, Alignment
 from phyloq.inference.curvature import Surface
 from phyloq.inference.intervals import QUANTILE, intervals
 from phyloq.inference.maximum import maximise
+from phyloq.models.branches import FixedBranches
+from phyloq.models.model import Model
 from phyloq.models.parameters import Parameter
 from phyloq.models.transforms import Positive, Real, Simplex
 from tests.models.sequence.twin import random_alignment, sequence_model
@@ -96,6 +98,21 @@ def test_branch_lengths_are_a_nuisance_as_with_the_whole_hessian():
         lambda x: [-part for part in surface(x)], surface.peak, jac=True, constraints=longest
     )
     assert top + held.fun == pytest.approx(QUANTILE**2 / 2, abs=0.02)
+
+
+def test_a_slightly_convex_nuisance_spoils_no_interval():
+    def likelihood(values):
+        x = np.append(values["mean"], values["nuisance"])
+        slope = np.array([[-4, 1, 1.001], [1, -1, -1.0001], [1.001, -1.0001, -1]]) @ x
+        return x @ slope / 2, {"mean": slope[:1], "nuisance": slope[1:]}
+
+    toy = Toy([Parameter("mean", Real(), np.zeros(1))], likelihood)
+    provider = FixedBranches(toy.tree)
+    provider.parameters = [Parameter("nuisance", Real(2), np.zeros(2), reported=False)]
+    model = Model(provider, [toy])
+    assert intervals(model, model.values, ["mean"], False)["mean"].upper == pytest.approx(
+        QUANTILE / 3**0.5, 0.01
+    )
 
 
 def simulated_alignment(model, values, rng):
