@@ -20,7 +20,7 @@ from phyloq.search.dating.polytomies import collapsed, resolve_best, resolve_typ
 TIPS_IN_ALL = 10_000
 FEWEST, MOST = 3, 30
 """Replicates. A large tree needs few, because each of its estimates varies less."""
-LARGE, LARGEST_FACTOR = 0.1, 2.0
+LARGE, FACTOR_LIMITS = 0.1, (0.5, 4.0)
 
 
 def rate_correction(best: Dating, given: Ints, calendar: Calendar, excess: float, resolving: bool) -> float:
@@ -31,7 +31,7 @@ def rate_correction(best: Dating, given: Ints, calendar: Calendar, excess: float
     factor = 1.0
     for _ in range(2):
         rate = _mean_fitted_rate(replace(best, rate=factor * best.rate), given, calendar, excess, resolving)
-        factor = float(np.clip(factor + 1 - rate / best.rate, 1 / LARGEST_FACTOR, LARGEST_FACTOR))
+        factor = float(np.clip(factor + 1 - rate / best.rate, *FACTOR_LIMITS))
         if abs(factor - 1) < LARGE:
             break
     return factor
