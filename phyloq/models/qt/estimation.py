@@ -173,7 +173,9 @@ class Estimator:
             jumps.append(branches)
         log_likelihood = self.proposal.log_sum + start.log_mean + log_ratio
         method = "bridge sampling" + f" with {steps} steps of annealing" * (steps > 1)
-        estimated = Estimated(log_likelihood, error, method, runs.size, effective, bool(effective >= FEWEST_RUNS))
+        estimated = Estimated(
+            log_likelihood, error, method, runs.size, effective, bool(effective >= FEWEST_RUNS)
+        )
         return estimated, BranchJumps(*np.mean(jumps, axis=0))
 
 

@@ -116,6 +116,19 @@ def _statistics(null: Null, alternative: Alternative, codes: Any) -> Floats:
     return 2 * (by_share.max(axis=0) - by_share[0])
 
 
+def _effect(null: Null, alternative: Alternative) -> dict[str, float]:
+    """The best theta, with its 95% likelihood interval, and the share of the jumps that it comes to."""
+    thetas, shares, table = _grid(null, alternative, null.observed, np.linspace(0, 1, 25) ** 1.5, 15)
+    margins = (table[:, :, 0] - table.max() + 1.92).clip(-1e3)
+    # Besides the points inside the interval, those where it ends between one share and the next.
+    crosses = (margins[:-1] > 0) != (margins[1:] > 0)
+    steps = np.diff(thetas, axis=0)[crosses] / np.diff(margins, axis=0)[crosses]
+    plausible = np.append(thetas[margins > 0], thetas[:-1][crosses] - margins[:-1][crosses] * steps)
+    best = table.argmax()
+    interval = {"theta_lower": plausible.min(), "theta_upper": plausible.max()}
+    return {"theta": thetas.flat[best], **interval, "linked_share": shares.flat[best]}
+
+
 def replicate_counts(batches: tuple[int, ...], work: float, most: float) -> Iterator[int]:
     """The first batch, and as many more as keep the total `work` for each replicate below `most`."""
     for number, count in enumerate(batches):
@@ -129,10 +142,7 @@ def link_test(null: Null, alternative: Alternative, rng: np.random.Generator) ->
     effect = dict.fromkeys(("theta", "theta_lower", "linked_share"), 0.0) | {"theta_upper": 1.0}
     if null.num_changes:
         statistic = float(_statistics(null, alternative, null.observed)[0])
-        thetas, shares, table = _grid(null, alternative, null.observed, np.linspace(0, 1, 21), 15)
-        best, plausible = table.argmax(), thetas[table[:, :, 0] > table.max() - 1.92]
-        effect = {"theta": thetas.flat[best], "theta_lower": plausible.min(), "theta_upper": plausible.max()}
-        effect["linked_share"] = shares.flat[best]
+        effect = _effect(null, alternative)
     for batch in (
         replicate_counts(BATCHES, null.tree.num_nodes * null.size**2, MOST_WORK) if statistic > 1e-9 else ()
     ):
