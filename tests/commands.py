@@ -1,6 +1,7 @@
 """Small inputs, and the command run in this process or in one of its own."""
 
 import json
+import signal
 import subprocess
 import sys
 import time
@@ -43,9 +44,25 @@ def command(tmp_path, monkeypatch, capsys):
     return run
 
 
+class Process(subprocess.Popen):
+    """It is killed if its test fails, which would otherwise wait for it."""
+
+    def __exit__(self, failure, *details):
+        if failure:
+            self.kill()
+        super().__exit__(failure, *details)
+
+
+def _accept_interrupts():
+    """A shell's background jobs inherit an ignored SIGINT."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def start(line, launcher=(), **options):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen([*launcher, *COMMAND, *line.split()], **pipes | options)
+    return Process(
+        [*launcher, *COMMAND, *line.split()], **{"preexec_fn": _accept_interrupts} | pipes | options
+    )
 
 
 def wait_until(condition, seconds=120):
