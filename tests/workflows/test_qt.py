@@ -83,6 +83,7 @@ def test_the_unit_of_time_changes_only_the_rates(fitted, inputs, tmp_path):
     )
 
 
+@pytest.mark.validate
 def test_algorithm_1_reaches_the_exact_maximum_on_a_short_gene():
     rng, truth = np.random.default_rng(3), named({MU: 0.4, LAMBDA: 0.5, NU: 2.0})
     joint = simulated_model(random_tree(25, 1), 2, truth, {"algorithm": 1}, "JC", rng)[0]
