@@ -84,7 +84,7 @@ def main() -> None:
     with scratch_folder():
         if available(DATA, "iqtree2"):
             long = ["aa_140", "dna_1288"] if os.environ.get("PHYLOQ_BENCH_LONG") else []
-            searches(["dna_59", "dna_101", "dna_354", "dna_500", *long], fast=False)
+            searches(["dna_59", "dna_101", "dna_354", "dna_500", *long, "ds2", "turtle"], fast=False)
             searches(["dna_500", "dna_1288"], fast=True)
             model_choice()
         many_taxa()

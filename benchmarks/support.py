@@ -8,9 +8,9 @@ from phyloq.core.editing import reorder_tips
 from phyloq.core.splits import splits
 from phyloq.io.trees import read_tree
 
-DESIGNS = [(30, 200, 20), (50, 300, 80), (40, 150, 6)]
-"""Taxa, sites and birth rate: moderate, shallow and deep trees."""
-REPLICATES = 5
+# Taxa, sites and birth rate. The depth of the replicates was chosen on the first, and checked on the second.
+FIRST = [(30, 200, 20), (50, 300, 80), (40, 150, 6)] * 5
+SECOND = [(24, 100, 3), (20, 1000, 600), (60, 120, 12)] * 3
 
 
 def judged(tree_file: str, true_file: str) -> list[tuple[float, bool]]:
@@ -21,9 +21,9 @@ def judged(tree_file: str, true_file: str) -> list[tuple[float, bool]]:
     return [(float(tree.labels[node] or 0), split in true_splits) for split, node in inner.items()]
 
 
-def calibration() -> None:
+def calibration(designs: list[tuple[int, int, int]]) -> None:
     found: dict[str, list[tuple[float, bool]]] = {"phyloq": [], "UFBoot": []}
-    for seed, (taxa, sites, birth_rate) in enumerate(DESIGNS * REPLICATES):
+    for seed, (taxa, sites, birth_rate) in enumerate(designs):
         design = "--taxa", taxa, "--sites", sites, "--birth-rate", birth_rate, "--death-rate", birth_rate / 2
         measure(PHYLOQ, "simulate", "-m", TRUE_MODEL, *design, "--seed", seed, "--prefix", "data", "--redo")
         fit("data.fasta", "-m", "GTR+F+G4", "-B", 1000)
@@ -49,6 +49,7 @@ def cost() -> None:
 def main() -> None:
     with scratch_folder():
         if available("iqtree2"):
-            calibration()
+            calibration(FIRST)
+            calibration(SECOND)
         if available(DATA):
             cost()

@@ -37,7 +37,7 @@ class SequenceComponent(Component):
     ) -> None:
         self.sites, self.tree, self.threads = sites, tree, threads
         self.partition_rates = partition_rates or Setting()
-        self.partitions = [PartitionLikelihood(each, tree) for each in sites]
+        self.partitions = [PartitionLikelihood(each, tree, threads) for each in sites]
         self.parameters = [parameter for each in self.partitions for parameter in each.parameters]
         self.depends_on_root = not all(each.model.reversible for each in sites)
         self.num_observations = sum(len(each.columns) for each in sites)

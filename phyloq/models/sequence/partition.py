@@ -57,8 +57,8 @@ def _off_the_edge(parameter: Parameter) -> Parameter:
 
 
 class PartitionLikelihood:
-    def __init__(self, sites: Sites, tree: Tree) -> None:
-        self.sites, self.tree = sites, tree
+    def __init__(self, sites: Sites, tree: Tree, threads: int = 1) -> None:
+        self.sites, self.tree, self.threads = sites, tree, threads
         self.substitution = Substitution(sites.model, sites.patterns, sites.prefix)
         self.rates = SiteRates(sites.model, sites.patterns, sites.prefix)
         self.parameters = self.substitution.parameters + self.rates.parameters
@@ -67,7 +67,7 @@ class PartitionLikelihood:
 
     @cached_property
     def pruner(self) -> Pruner:
-        return Pruner(self.sites.patterns, self.tree, self.sites.model.num_classes)
+        return Pruner(self.sites.patterns, self.tree, self.sites.model.num_classes, threads=self.threads)
 
     @cached_property
     def _constant_pruner(self) -> Pruner:

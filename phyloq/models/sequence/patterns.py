@@ -12,9 +12,12 @@ from phyloq.core.arrays import Floats, Ints
 from phyloq.core.tree import Tree
 from phyloq.kernels import repeats
 from phyloq.kernels.repeats import MOST_PATTERNS, Plan
+from phyloq.models.threads import scratch, thread_map
 
 BLOCK_BYTES = 64 << 20
 """What a block's messages would take if nothing repeated."""
+FEW_BLOCKS, LONG_BLOCK_BYTES = 8, 24 << 20
+"""A longer alignment than this gets smaller blocks, so that several threads' blocks share the cache."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,31 +105,38 @@ class Patterns:
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in self.__dict__.items() if key != "_graph"}
 
-    def graph(self, tree: Tree) -> "Graph":
+    def graph(self, tree: Tree, threads: int = 1) -> "Graph":
         """The latest graph is kept, since models are often compared on one tree."""
         latest = self.__dict__.get("_graph")
         if latest is None or not np.array_equal(latest.parent, tree.parent):
-            latest = self.__dict__["_graph"] = Graph(self, tree)
+            latest = self.__dict__["_graph"] = Graph(self, tree, threads=threads)
         return latest
 
 
 class Graph:
     """Blocks of patterns, each with its rows numbered. Their sizes depend on the data alone."""
 
-    def __init__(self, patterns: Patterns, tree: Tree, merge: bool = True) -> None:
+    def __init__(self, patterns: Patterns, tree: Tree, merge: bool = True, threads: int = 1) -> None:
         self.parent, self.plan = tree.parent, plan_steps(tree, share_slots=merge)
-        num_steps, states = len(self.plan.left), patterns.alphabet.num_states
-        width = np.clip(BLOCK_BYTES // (tree.num_tips * states * (32 if merge else 256)), 16, MOST_PATTERNS)
-        width = max(width, 128 * merge)
+        column_bytes = tree.num_tips * patterns.alphabet.num_states * (32 if merge else 256)
+        is_long = column_bytes * len(patterns) > FEW_BLOCKS * BLOCK_BYTES
+        width = (LONG_BLOCK_BYTES if is_long else BLOCK_BYTES) // column_bytes
+        width = min(max(width, 128 if merge else 16), MOST_PATTERNS)
         edges = np.linspace(0, len(patterns), -(-len(patterns) // width) + 1).astype(int).tolist()
-        width = int(np.diff(edges).max())
-        scratch = np.empty(repeats.TABLE_SIZE + (int(self.plan.slot.max()) + 1) * width, np.uint32)
-        pairs = np.empty(num_steps * width, np.uint32)
-        self.blocks: list[tuple[slice, Ints, Ints]] = []
-        for first, last in pairwise(edges):
+        num_steps, num_slots = len(self.plan.left), int(self.plan.slot.max()) + 1
+
+        def number(part: slice) -> tuple[slice, Ints, Ints]:
             start, missing = np.empty(num_steps + 1, np.int64), patterns.alphabet.missing_code
-            repeats.number_rows(self.plan, patterns.codes, first, last, missing, merge, scratch, start, pairs)
-            self.blocks.append((slice(first, last), start, pairs[: start[-1]].copy()))
+            table = scratch("row table", repeats.TABLE_SIZE + num_slots * (part.stop - part.start), np.uint32)
+            pairs = scratch("row pairs", num_steps * (part.stop - part.start), np.uint32)
+            repeats.number_rows(
+                self.plan, patterns.codes, part.start, part.stop, missing, merge, table, start, pairs
+            )
+            return part, start, pairs[: start[-1]].copy()
+
+        self.blocks = list(
+            thread_map(number, [slice(*pair) for pair in pairwise(edges)], threads if is_long else 1)
+        )
 
 
 def plan_steps(tree: Tree, share_slots: bool) -> Plan:

@@ -41,9 +41,11 @@ class Messages(NamedTuple):
 class Pruner:
     """Fill `transitions`, and then call `prune`. Blocks are summed in an order that the data alone set."""
 
-    def __init__(self, patterns: Patterns, tree: Tree, num_classes: int, merge: bool = True) -> None:
+    def __init__(
+        self, patterns: Patterns, tree: Tree, num_classes: int, merge: bool = True, threads: int = 1
+    ) -> None:
         self.patterns, self.tree, self.num_classes = patterns, tree, num_classes
-        self._graph = patterns.graph(tree) if merge else Graph(patterns, tree, merge=False)
+        self._graph = patterns.graph(tree, threads) if merge else Graph(patterns, tree, merge=False)
         self._sets, constant = patterns.constant_sets
         self.weights = patterns.weights.copy()
         self._blocks = [
