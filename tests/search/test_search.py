@@ -193,7 +193,7 @@ def test_splits_with_high_support_are_true(tmp_path):
     found = []
     for seed in range(40):
         truth = random_tree(30, seed, mean_length=0.03)
-        result = fit(write_fasta(tmp_path / "x.fasta", evolved(truth, 200, seed=seed)), bootstrap=1000)
+        result = fit(write_fasta(tmp_path / "x.fasta", evolved(truth, 100, seed=seed)), bootstrap=1000)
         tree = reorder_tips(parse_newick(result.tree), truth.names)
         inner = {split: tree.labels[node] for split, node in splits(tree).items() if tree.labels[node]}
         found += [(float(label), split in splits(truth)) for split, label in inner.items()]
