@@ -7,10 +7,11 @@ and reconnection (TBR). The halves are the same before and after, so one set of 
 import math
 from typing import Any
 
+from phyloq.kernels.draws import uniform
 from phyloq.kernels.jit import subroutine
 from phyloq.kernels.parsimony import Fitch, insertion_cost, join_sets, sibling_of
 from phyloq.kernels.simd import shifted
-from phyloq.kernels.unrooted import Unrooted, branches_behind, uniform
+from phyloq.kernels.unrooted import Unrooted, branches_behind
 
 MOST_PAIRS = 1 << 16
 NUM_LEVELS = 256

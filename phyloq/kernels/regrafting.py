@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 from phyloq.core.arrays import Ints
 from phyloq.kernels.columns import Columns, best_length, join, tabulate
+from phyloq.kernels.draws import uniform
 from phyloq.kernels.jit import kernel, subroutine
 from phyloq.kernels.local import fit_branch
 from phyloq.kernels.parsimony import Fitch, focus_sets, insertion_cost, rank_places, regraft, sibling_of
 from phyloq.kernels.simd import unchecked
-from phyloq.kernels.unrooted import Unrooted, branches_behind, link, uniform, walk
+from phyloq.kernels.unrooted import Unrooted, branches_behind, link, walk
 
 MOST_RADIUS = 24
 

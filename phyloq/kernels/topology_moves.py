@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 
 from phyloq.core.arrays import Floats, Ints
 from phyloq.kernels.columns import Columns, branch_likelihood
+from phyloq.kernels.draws import uniform
 from phyloq.kernels.jit import inline, kernel, subroutine
 from phyloq.kernels.local import focus
 from phyloq.kernels.parsimony import Fitch, focus_sets
 from phyloq.kernels.priors import add_prior
 from phyloq.kernels.reconnection import choose_places
 from phyloq.kernels.simd import unchecked
-from phyloq.kernels.unrooted import Unrooted, branches_behind, face, link, turn, uniform
+from phyloq.kernels.unrooted import Unrooted, branches_behind, face, link, turn
 
 LENGTH, NNI, SPR, TBR = range(4)
 MOST_BRANCHES = 7
@@ -112,14 +113,20 @@ def _joined(pair: int) -> int:
     return 6 if pair else 3
 
 
+@inline
+def _spoil(facing: Ints, nodes: Ints) -> None:
+    """Mark as out of date the summaries at `nodes`, a list that ends in -1."""
+    k = 0
+    while nodes[k] >= 0:
+        facing[nodes[k]] = -1
+        k += 1
+
+
 @subroutine
 def _set_branches(tree: Unrooted, moves: Moves, version: int, lengths: int, size: int) -> None:
     for k in range(size):
         link(tree, moves.ends[version + k], moves.others[version + k], moves.lengths[lengths + k])
-    k = 0
-    while moves.nodes[k] >= 0:
-        tree.facing[moves.nodes[k]] = -1
-        k += 1
+    _spoil(tree.facing, moves.nodes)
 
 
 @subroutine
@@ -293,10 +300,7 @@ def _move(
             num_drawn, partner = size, 0
         _unface(tree, end)
     if _attempt(columns, tree, moves, prior, fitch.random, size, num_drawn, partner, log_odds):
-        k = 0
-        while moves.nodes[k] >= 0:
-            fitch.facing[moves.nodes[k]] = -1
-            k += 1
+        _spoil(fitch.facing, moves.nodes)
 
 
 @kernel

@@ -9,8 +9,6 @@ work was last done, so a change there spoils none of the others, and moving on t
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from phyloq.core.arrays import Floats, Ints
 from phyloq.kernels.jit import inline, kernel, subroutine
 from phyloq.kernels.simd import unchecked
@@ -84,12 +82,3 @@ def hash_clades(arrays: Unrooted, order: Ints, hashes: Any) -> None:
         if order[index] >= 3 * tree.num_tips:
             first, second = branches_behind(tree, order[index])
             hashes[order[index] // 3] = hashes[first // 3] + hashes[second // 3]
-
-
-@inline
-def uniform(state: Any) -> float:
-    """The next number in (0, 1) from a SplitMix64 generator, whose state is one unsigned integer."""
-    state[0] += np.uint64(0x9E3779B97F4A7C15)
-    bits = (state[0] ^ state[0] >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return ((bits >> np.uint64(12)) + 0.5) * 2.0**-52

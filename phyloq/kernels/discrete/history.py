@@ -5,22 +5,8 @@ import math
 import numpy as np
 
 from phyloq.core.arrays import Floats, Ints
+from phyloq.kernels.draws import choose
 from phyloq.kernels.jit import kernel, subroutine
-
-
-@subroutine
-def _choose(weights: Floats, count: int) -> int:
-    """One of the first `count` places, in proportion to its weight."""
-    total, chosen = 0.0, 0
-    for k in range(count):
-        total += weights[k]
-    total *= np.random.random()
-    for k in range(count):
-        if weights[k] > 0:
-            chosen, total = k, total - weights[k]
-            if total < 0:
-                break
-    return chosen
 
 
 @subroutine
@@ -33,7 +19,7 @@ def _draw_count(jump: Floats, x: float, state: int, ahead: Floats, weights: Floa
         total += weights[count]
         count += 1
         if count == len(ahead) or (count > x and poisson < 1e-14 * total):
-            return _choose(weights, count)
+            return choose(weights, count, np.random.random())
         for i in range(len(jump)):
             entry = 0.0
             for j in range(len(jump)):
@@ -73,7 +59,7 @@ def draw_history(
             passed = 1 - (1 - passed) * np.random.random() ** (1 / (left + 1))
             for i in range(size):
                 weights[i] = jump[state, i] * (ahead[left, i] if has_data else 1.0)
-            old, state = state, _choose(weights, size)
+            old, state = state, choose(weights, size, np.random.random())
             if state != old:
                 if num_changes < len(out):
                     out[num_changes, 0], out[num_changes, 1] = node, passed

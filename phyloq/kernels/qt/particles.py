@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from phyloq.core.arrays import Floats, Ints
-from phyloq.kernels.jit import inline, kernel, subroutine
+from phyloq.kernels.draws import choose, uniform_at
+from phyloq.kernels.jit import kernel, subroutine
 from phyloq.kernels.qt.sweep import LANES, Tour
-from phyloq.kernels.qt.trait import choose
 
 
 class Events(NamedTuple):
@@ -54,15 +54,6 @@ class Particles(NamedTuple):
     """[step, particle]: whose place it took after that step."""
 
 
-@inline
-def _uniform(seed: Any, counter: int) -> float:
-    """SplitMix64. A draw depends on its counter alone, so nearby models get nearly the same histories."""
-    x = seed + np.uint64(counter) * np.uint64(0x9E3779B97F4A7C15)
-    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.int64((x ^ (x >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
-
-
 @subroutine
 def _start(tour: Tour, gene: Events, particles: Particles, seed: Any, chances: Floats) -> None:
     """Draw each site's class and its state at the root."""
@@ -77,7 +68,7 @@ def _start(tour: Tour, gene: Events, particles: Particles, seed: Any, chances: F
             for i in range(size):
                 chances[c * size + i] = gene.root[c, i] * gene.below[at + i * LANES] * scale
         for particle in range(len(particles.sites)):
-            cell = choose(chances, classes * size, _uniform(seed, -1 - particle * num_sites - site))
+            cell = choose(chances, classes * size, uniform_at(seed, -1 - particle * num_sites - site))
             particles.sites[particle, -1, site], particles.sites[particle, 0, site] = divmod(cell, size)
 
 
@@ -122,7 +113,7 @@ def _draw_sites(
         place, total = np.uint64(start + c * stride + offsets[site]), 0.0
         for j in range(size):
             total += matrices[c, old, j] * below[place + np.uint64(j * LANES)]
-        left = total * _uniform(seed, counter + site)
+        left = total * uniform_at(seed, counter + site)
         left -= poisson[c, 0] * below[place + np.uint64(old * LANES)]
         new, count, n = int(old), 0, 1
         while left >= 0 and n < len(powers) and poisson[c, n] >= 0:
@@ -196,7 +187,7 @@ def filter_tree(
     for i in range(num_states):
         chances[i] = trait.root[i] * trait.below[-1, i]
     for particle in range(count):
-        uniform = _uniform(seed, (last * count + particle) * stretch)
+        uniform = uniform_at(seed, (last * count + particle) * stretch)
         particles.traits[particle, 0] = choose(chances, num_states, uniform)
     for step in range(last - 1, -1, -1):
         branch, total, squares = tour.branch[step], 0.0, 0.0
@@ -209,7 +200,7 @@ def filter_tree(
             state = particles.traits[particle, tour.slot[tour.parent[step]]]
             if branch != len(path) - 1:
                 weights[particle] *= _trait_chances(trait, branch, state, events, chances)
-                state = choose(chances, num_states, _uniform(seed, counter))
+                state = choose(chances, num_states, uniform_at(seed, counter))
             particles.traits[particle, tour.slot[step]], particles.ancestors[step, particle] = state, particle
             total += weights[particle]
         if not total > 0:
@@ -219,8 +210,8 @@ def filter_tree(
             weights[particle] *= count / total
             squares += weights[particle] ** 2
         if squares > 2 * count:
-            _resample(particles, step, weights, _uniform(seed, step * count * stretch + 1), copies)
-    particle = choose(weights, count, _uniform(seed, last * count * stretch + 1))
+            _resample(particles, step, weights, uniform_at(seed, step * count * stretch + 1), copies)
+    particle = choose(weights, count, uniform_at(seed, last * count * stretch + 1))
     for step in range(last):
         particle = particles.ancestors[step, particle]
         for c in range(classes):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phyloq.core.arrays import Floats, Ints
+from phyloq.kernels.draws import choose
 from phyloq.kernels.jit import kernel, subroutine
 
 NEGLIGIBLE = 1e-30
@@ -45,19 +46,6 @@ def normalise(rows: Floats, row: int) -> float:
     for i in range(rows.shape[1] if total > 0 else 0):
         rows[row, i] /= total
     return total
-
-
-@subroutine
-def choose(chances: Floats, count: int, uniform: float) -> int:
-    """An index below `count`, in proportion to `chances`."""
-    total, chosen = 0.0, 0
-    for index in range(count):
-        total += chances[index]
-    left = uniform * total
-    for index in range(count):
-        if chances[index] > 0 and left >= 0:
-            chosen, left = index, left - chances[index]
-    return chosen
 
 
 @kernel
