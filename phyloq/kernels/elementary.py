@@ -1,9 +1,9 @@
-"""Logarithms and exponentials of explicit vectors, to the precision of their element type."""
+"""Functions that `math` lacks: digamma, and logarithms and exponentials of explicit vectors."""
 
 import math
 from typing import Any
 
-from phyloq.kernels.jit import inline
+from phyloq.kernels.jit import inline, subroutine
 from phyloq.kernels.simd import exponent, maximum, nearest_whole, polynomial, power_of_two
 
 LOG_2 = math.log(2)
@@ -27,3 +27,14 @@ def expm1(x: Any) -> Any:
     power = nearest_whole(x * (1 / LOG_2))
     rest, scale = x - power * LOG_2, power_of_two(power)
     return scale * (rest * polynomial(rest, _EXPM1)) + (scale - 1.0)
+
+
+@subroutine
+def digamma(x: float) -> float:
+    shift = 0.0
+    while x < 12:
+        shift, x = shift - 1 / x, x + 1
+    y = 1 / (x * x)
+    return (
+        shift + math.log(x) - 0.5 / x - y * (1 / 12 - y * (1 / 120 - y * (1 / 252 - y * (1 / 240 - y / 132))))
+    )

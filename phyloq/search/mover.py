@@ -6,9 +6,9 @@ from phyloq.core.arrays import Floats, Values
 from phyloq.core.errors import InputError
 from phyloq.core.settings import Prior
 from phyloq.kernels import priors
-from phyloq.kernels.reconnection import MOST_PAIRS, NUM_LEVELS
+from phyloq.kernels.search.reconnection import MOST_PAIRS, NUM_LEVELS
+from phyloq.kernels.search.topology_moves import LIKELIHOOD, MOST_BRANCHES, TOTAL, LengthPrior, Moves, tour
 from phyloq.kernels.simd import aligned_zeros
-from phyloq.kernels.topology_moves import LIKELIHOOD, MOST_BRANCHES, TOTAL, LengthPrior, Moves, tour
 from phyloq.models.priors import encode
 from phyloq.models.sequence.component import SequenceComponent
 from phyloq.search.topology import Topology

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phyloq.core.arrays import Values
-from phyloq.kernels.regrafting import Effort
+from phyloq.kernels.search.regrafting import Effort
 from phyloq.search.problem import Problem, Scored
 from phyloq.search.topology import Topology
 from phyloq.search.workbench import Workbench

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from phyloq.core.arrays import Bools, Floats
-from phyloq.kernels.selection import choose_patches
+from phyloq.kernels.search.selection import choose_patches
 from phyloq.search.problem import Problem, Scored, resample
 from phyloq.search.strategy import SHAKE, Searcher, Strategy
 from phyloq.search.topology import Patch, Topology, turn

@@ -11,7 +11,7 @@ from phyloq.core.arrays import Floats, Ints
 from phyloq.core.editing import resolve, suppress_unary
 from phyloq.core.rooting import unroot
 from phyloq.core.tree import Tree
-from phyloq.kernels.unrooted import Unrooted, hash_clades
+from phyloq.kernels.search.unrooted import Unrooted, hash_clades
 
 
 def turn(ends: Any, steps: int = 1) -> Any:
@@ -40,7 +40,7 @@ class Patch(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Topology:
-    """See `kernels.unrooted`. It has at least three tips."""
+    """See `kernels.search.unrooted`. It has at least three tips."""
 
     across: Ints
     lengths: Floats

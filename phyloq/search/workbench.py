@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from phyloq.core.arrays import Floats, Ints
-from phyloq.kernels.columns import LONGEST
-from phyloq.kernels.local import fit_branches, relink
-from phyloq.kernels.parsimony import Fitch, parsimony_tree
-from phyloq.kernels.regrafting import MOST_RADIUS, Effort, climb
+from phyloq.kernels.search.columns import LONGEST
+from phyloq.kernels.search.local import fit_branches, relink
+from phyloq.kernels.search.parsimony import Fitch, parsimony_tree
+from phyloq.kernels.search.regrafting import MOST_RADIUS, Effort, climb
+from phyloq.kernels.search.unrooted import Unrooted
 from phyloq.kernels.simd import aligned_zeros, shape
-from phyloq.kernels.unrooted import Unrooted
 from phyloq.models.sequence.columns import ColumnData
 from phyloq.models.sequence.partition import Sites
 from phyloq.search.topology import Patch, Topology

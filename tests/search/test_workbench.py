@@ -3,7 +3,7 @@ import pytest
 
 from phyloq.core.alignment import DNA, PROTEIN
 from phyloq.core.splits import robinson_foulds
-from phyloq.kernels.regrafting import Effort
+from phyloq.kernels.search.regrafting import Effort
 from phyloq.search.support import interchanges
 from phyloq.search.topology import Topology
 from phyloq.search.workbench import Workbench

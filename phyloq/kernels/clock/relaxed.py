@@ -14,8 +14,8 @@ import math
 import numpy as np
 
 from phyloq.core.arrays import Floats
+from phyloq.kernels.elementary import digamma
 from phyloq.kernels.jit import inline, kernel
-from phyloq.kernels.substitution import digamma
 
 LENGTH, LENGTH_BY_EXPECTED, LENGTH_BY_DISPERSION, LENGTH_BY_SCORE = 0, 1, 2, 3
 TERM_BY_EXPECTED, TERM_BY_DISPERSION, TERM_BY_SCORE = 4, 5, 6

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from phyloq.core.arrays import Floats, Values
-from phyloq.kernels.columns import Columns
+from phyloq.kernels.search.columns import Columns
 from phyloq.kernels.simd import aligned_zeros, shape
 from phyloq.models.sequence.component import SequenceComponent
 from phyloq.models.sequence.partition import Sites

@@ -10,8 +10,8 @@ import numpy as np
 from phyloq.core.alignment import Alphabet
 from phyloq.core.arrays import Floats, Ints
 from phyloq.core.tree import Tree
-from phyloq.kernels import repeats
-from phyloq.kernels.repeats import MOST_PATTERNS, Plan
+from phyloq.kernels.sequence import repeats
+from phyloq.kernels.sequence.repeats import MOST_PATTERNS, Plan
 from phyloq.models.threads import scratch, thread_map
 
 BLOCK_BYTES = 64 << 20

@@ -9,7 +9,7 @@ import numpy as np
 
 from phyloq.core.arrays import Floats
 from phyloq.core.tree import Tree
-from phyloq.kernels.pruning import Block, Process, Workspace, prune
+from phyloq.kernels.sequence.pruning import Block, Process, Workspace, prune
 from phyloq.kernels.simd import aligned_zeros
 from phyloq.models.sequence.patterns import Graph, Patterns
 from phyloq.models.sequence.transitions import Transitions

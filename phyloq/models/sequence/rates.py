@@ -8,7 +8,7 @@ import numpy as np
 from phyloq.core.arrays import Floats, Values
 from phyloq.core.settings import Prior
 from phyloq.core.site_model import SiteModel
-from phyloq.kernels.substitution import gamma_rates
+from phyloq.kernels.sequence.substitution import gamma_rates
 from phyloq.models.parameters import Parameter
 from phyloq.models.sequence.patterns import Patterns
 from phyloq.models.sequence.substitution import FLAT

@@ -10,7 +10,7 @@ from phyloq.core.arrays import Floats, Values
 from phyloq.core.protein_matrices import protein_matrix
 from phyloq.core.settings import Prior
 from phyloq.core.site_model import SiteModel
-from phyloq.kernels.substitution import reversible_matrix, reversible_pull_back
+from phyloq.kernels.sequence.substitution import reversible_matrix, reversible_pull_back
 from phyloq.models.parameters import Parameter
 from phyloq.models.sequence.patterns import Patterns
 from phyloq.models.stationary import stationary_distribution, stationary_pull_back

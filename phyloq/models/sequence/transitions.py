@@ -3,8 +3,8 @@
 import numpy as np
 
 from phyloq.core.arrays import Floats
-from phyloq.kernels import transitions as kernels
 from phyloq.kernels.products import row_layout
+from phyloq.kernels.sequence import transitions as kernels
 from phyloq.models.threads import scratch
 
 

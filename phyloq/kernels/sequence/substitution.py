@@ -3,6 +3,7 @@
 import math
 
 from phyloq.core.arrays import Floats, Ints
+from phyloq.kernels.elementary import digamma
 from phyloq.kernels.jit import kernel, subroutine
 
 
@@ -46,17 +47,6 @@ def reversible_pull_back(
                 for_entry = (for_q[i, j] - for_q[i, i] - for_scale * frequencies[i]) / mean_rate
                 for_exchange[group[i, j]] += for_entry * frequencies[j]
                 for_frequencies[j] += for_entry * exchange[group[i, j]]
-
-
-@subroutine
-def digamma(x: float) -> float:
-    shift = 0.0
-    while x < 12:
-        shift, x = shift - 1 / x, x + 1
-    y = 1 / (x * x)
-    return (
-        shift + math.log(x) - 0.5 / x - y * (1 / 12 - y * (1 / 120 - y * (1 / 252 - y * (1 / 240 - y / 132))))
-    )
 
 
 @subroutine

@@ -7,8 +7,8 @@ import numpy as np
 from phyloq.core.arrays import Floats, Ints
 from phyloq.kernels.draws import uniform
 from phyloq.kernels.jit import inline, kernel, subroutine
+from phyloq.kernels.search.unrooted import Unrooted, branches_behind, face, link, turn, walk
 from phyloq.kernels.simd import Shape, count_bits, fold_or, invert, load, store, unchecked
-from phyloq.kernels.unrooted import Unrooted, branches_behind, face, link, turn, walk
 
 
 class Fitch(NamedTuple):

@@ -20,7 +20,7 @@ from phyloq.kernels.products import (
     small_classes,
     transform_row,
 )
-from phyloq.kernels.repeats import Plan
+from phyloq.kernels.sequence.repeats import Plan
 from phyloq.kernels.simd import (
     fold_sum,
     full,

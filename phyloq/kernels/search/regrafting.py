@@ -8,13 +8,20 @@ import math
 from typing import Any, NamedTuple
 
 from phyloq.core.arrays import Ints
-from phyloq.kernels.columns import Columns, best_length, join, tabulate
 from phyloq.kernels.draws import uniform
 from phyloq.kernels.jit import kernel, subroutine
-from phyloq.kernels.local import fit_branch
-from phyloq.kernels.parsimony import Fitch, focus_sets, insertion_cost, rank_places, regraft, sibling_of
+from phyloq.kernels.search.columns import Columns, best_length, join, tabulate
+from phyloq.kernels.search.local import fit_branch
+from phyloq.kernels.search.parsimony import (
+    Fitch,
+    focus_sets,
+    insertion_cost,
+    rank_places,
+    regraft,
+    sibling_of,
+)
+from phyloq.kernels.search.unrooted import Unrooted, branches_behind, link, walk
 from phyloq.kernels.simd import unchecked
-from phyloq.kernels.unrooted import Unrooted, branches_behind, link, walk
 
 MOST_RADIUS = 24
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from phyloq.kernels.draws import uniform
 from phyloq.kernels.jit import subroutine
-from phyloq.kernels.parsimony import Fitch, insertion_cost, join_sets, sibling_of
+from phyloq.kernels.search.parsimony import Fitch, insertion_cost, join_sets, sibling_of
+from phyloq.kernels.search.unrooted import Unrooted, branches_behind
 from phyloq.kernels.simd import shifted
-from phyloq.kernels.unrooted import Unrooted, branches_behind
 
 MOST_PAIRS = 1 << 16
 NUM_LEVELS = 256

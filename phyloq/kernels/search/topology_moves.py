@@ -11,15 +11,15 @@ import math
 from typing import Any, NamedTuple
 
 from phyloq.core.arrays import Floats, Ints
-from phyloq.kernels.columns import Columns, branch_likelihood
 from phyloq.kernels.draws import uniform
 from phyloq.kernels.jit import inline, kernel, subroutine
-from phyloq.kernels.local import focus
-from phyloq.kernels.parsimony import Fitch, focus_sets
 from phyloq.kernels.priors import add_prior
-from phyloq.kernels.reconnection import choose_places
+from phyloq.kernels.search.columns import Columns, branch_likelihood
+from phyloq.kernels.search.local import focus
+from phyloq.kernels.search.parsimony import Fitch, focus_sets
+from phyloq.kernels.search.reconnection import choose_places
+from phyloq.kernels.search.unrooted import Unrooted, branches_behind, face, link, turn
 from phyloq.kernels.simd import unchecked
-from phyloq.kernels.unrooted import Unrooted, branches_behind, face, link, turn
 
 LENGTH, NNI, SPR, TBR = range(4)
 MOST_BRANCHES = 7

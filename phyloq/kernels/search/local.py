@@ -1,10 +1,10 @@
 """The likelihood of an unrooted tree, kept up to date by local work as the tree is edited."""
 
 from phyloq.core.arrays import Floats, Ints
-from phyloq.kernels.columns import Columns, best_length, branch_likelihood, join, tabulate
 from phyloq.kernels.jit import kernel, subroutine
+from phyloq.kernels.search.columns import Columns, best_length, branch_likelihood, join, tabulate
+from phyloq.kernels.search.unrooted import Unrooted, branches_behind, face, link
 from phyloq.kernels.simd import unchecked
-from phyloq.kernels.unrooted import Unrooted, branches_behind, face, link
 
 
 @subroutine

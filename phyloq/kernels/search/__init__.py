@@ -1,0 +1,1 @@
+"""Kernels for a tree that keeps changing: search, support and sampling of topologies."""
