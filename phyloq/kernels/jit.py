@@ -116,7 +116,7 @@ class _Cache(NullCache):
             codegen.magic_tuple(),
         )
         source = _source_digest(Path(function.__code__.co_filename))
-        key = _digest(source, function.__qualname__, signature, numba.config.BOUNDSCHECK)
+        key = _digest(source, function.__module__, function.__qualname__, signature, numba.config.BOUNDSCHECK)
         return cache_folder() / _digest(*machine) / f"{function.__name__}-{key}"
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
