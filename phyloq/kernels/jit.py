@@ -24,15 +24,18 @@ import llvmlite
 import numba
 import numpy as np
 import platformdirs
+from llvmlite import binding
 from numba.core import serialize
 from numba.core.caching import NullCache
-from numba.core.compiler import CompileResult
-from numba.core.runtime import rtsys
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import compile_result
+from numba.core.runtime import _nrt_python
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 logger = logging.getLogger("phyloq")
 _KERNEL_IMPORT = re.compile(rb"^\s*from phyloq\.kernels([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+_STORED_FIELDS = ("fndesc", "environment", "signature", "objectmode", "lifted", "reload_init")
 
 
 def kernel(function: Function) -> Function:
@@ -128,16 +131,55 @@ class _Cache(NullCache):
             if self._callable_from_python:
                 _announce_compilation()
             return None
-        # Running machine code needs Numba's allocator, but not the slow import of its code generators.
-        rtsys.initialize(target_context)
-        return CompileResult._rebuild(target_context, *pickle.loads(stored[32:]))
+        code, environments, fields = pickle.loads(stored[32:])
+        _link_allocator()
+        library = _StoredLibrary(target_context.codegen(), *code)
+        for environment in environments:
+            library.codegen.set_env(environment.env_name, environment)
+        return compile_result(
+            target_context=target_context,
+            typing_context=target_context.typing_context,
+            library=library,
+            entry_point=target_context.get_executable(library, fields["fndesc"], fields["environment"]),
+            **fields,
+        )
 
     def save_overload(self, sig: Any, cres: Any) -> None:
         if cres.library.has_dynamic_globals:
             return
-        path, payload = self._path(sig, cres.codegen), serialize.dumps(cres._reduce())
+        (name, _, code), *_, environments = cres._reduce()
+        # Loading an environment imports its module, and the code of a callee reads only its constants.
+        environments = [environment for environment in environments if environment.consts]
+        fields = {field: getattr(cres, field) for field in _STORED_FIELDS}
+        path, payload = self._path(sig, cres.codegen), serialize.dumps(((name, *code), environments, fields))
         with suppress(OSError):  # A read-only or full cache costs only another compilation.
             path.parent.mkdir(exist_ok=True)
             partial = path.with_name(f"{path.name}.{os.urandom(8).hex()}")
             partial.write_bytes(hashlib.sha256(payload).digest() + payload)
             partial.replace(path)
+
+
+class _StoredLibrary(JITCodeLibrary):
+    """Machine code from the cache. Its bitcode is slow to parse, and waits until a new kernel calls it."""
+
+    def __init__(self, codegen: Any, name: str, machine_code: bytes, bitcode: bytes) -> None:
+        super().__init__(codegen, name)
+        self._bitcode = bitcode
+        self.enable_object_caching()
+        self._set_compiled_object(machine_code)
+        self._finalize_final_module()
+
+    def get_pointer_to_function(self, name: str) -> int:
+        return self.codegen._engine.get_function_address(name)
+
+    def _get_module_for_linking(self) -> Any:
+        if self._bitcode:
+            self._shared_module, self._bitcode = binding.parse_bitcode(self._bitcode), b""
+        return super()._get_module_for_linking()
+
+
+@cache
+def _link_allocator() -> None:
+    """Stored code holds all of Numba's runtime but these C functions, so the rest need not be compiled."""
+    for name, address in _nrt_python.c_helpers.items():
+        binding.add_symbol(name if name.startswith("_") else f"NRT_{name}", address)

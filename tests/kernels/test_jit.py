@@ -57,3 +57,18 @@ def test_cache_is_used_until_a_callee_changes_or_a_file_is_damaged(run, tmp_path
 
 def test_a_cache_folder_that_cannot_be_made(run):
     assert run(100, cache="phyloq/__init__.py/cache") == (["104", "120"], True)
+
+
+def test_a_new_kernel_calls_stored_code_that_allocates(run, tmp_path):
+    caller = tmp_path / "phyloq" / "kernels" / "caller.py"
+    constant = "len(np.ones(100))\nimport numpy as np"
+    assert run(constant) == (["104", "120"], True)
+    assert run(constant) == (["104", "120"], False)
+    stored = next((tmp_path / "cache").glob("*/constant-*"))
+    written = stored.stat().st_mtime_ns
+    caller.write_text(CALLER.replace("+", "-"))
+    assert run(constant) == (["96", "80"], True)
+    assert stored.stat().st_mtime_ns == written
+    min((tmp_path / "cache").glob("*/answer-*"), key=lambda path: -path.stat().st_mtime_ns).unlink()
+    assert run(constant) == (["96", "80"], True)
+    assert run(constant) == (["96", "80"], False)
