@@ -12,18 +12,18 @@ from threadpoolctl import threadpool_limits
 import phyloq
 from benchmarks.harness import DATA, PHYLOQ, available, best_time, fit, header, measure, row, scratch_folder
 from phyloq.core.arrays import Floats
-from phyloq.kernels.blocks import (
+from phyloq.kernels.continuous.blocks import (
     block_transition,
     expand_blocks,
     exponentiate_blocks,
     reverse_exponential,
     solve_lyapunov,
 )
-from phyloq.kernels.contrasts import ascend
-from phyloq.kernels.gaussian import allocate
+from phyloq.kernels.continuous.contrasts import ascend
+from phyloq.kernels.continuous.gaussian import allocate
+from phyloq.kernels.continuous.lanes import LANES, broadcast, corner, fill, take, view
+from phyloq.kernels.continuous.rotations import stable_blocks
 from phyloq.kernels.jit import kernel
-from phyloq.kernels.lanes import LANES, broadcast, corner, fill, take, view
-from phyloq.kernels.rotations import stable_blocks
 
 ANOLIS = DATA / "anolis"
 BATCHES = 32

@@ -13,7 +13,7 @@ import numpy as np
 
 from phyloq.core.arrays import Floats, Values
 from phyloq.core.settings import Prior
-from phyloq.kernels.rotations import pull_back_angles, pull_back_blocks, rotate, stable_blocks
+from phyloq.kernels.continuous.rotations import pull_back_angles, pull_back_blocks, rotate, stable_blocks
 from phyloq.models.continuous.scales import Diffusion, Scales
 from phyloq.models.parameters import Parameter
 from phyloq.models.transforms import Interval, Positive, Real, Transform

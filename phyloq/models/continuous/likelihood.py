@@ -8,8 +8,8 @@ import numpy as np
 
 from phyloq.core.arrays import Floats
 from phyloq.core.tree import Tree
-from phyloq.kernels.blocks import is_damped, solve_lyapunov
-from phyloq.kernels.gaussian import Process, allocate, draw, sweep_down, sweep_up
+from phyloq.kernels.continuous.blocks import is_damped, solve_lyapunov
+from phyloq.kernels.continuous.gaussian import Process, allocate, draw, sweep_down, sweep_up
 from phyloq.models.continuous.regimes import Painting
 from phyloq.models.continuous.schedule import make_schedule
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from phyloq.core.arrays import Ints
 from phyloq.core.tree import Tree
-from phyloq.kernels.gaussian import Schedule
-from phyloq.kernels.lanes import LANES
+from phyloq.kernels.continuous.gaussian import Schedule
+from phyloq.kernels.continuous.lanes import LANES
 from phyloq.models.continuous.regimes import Painting
 
 _Branch = tuple[int, int, float, int]

@@ -12,8 +12,7 @@ N = W^-1, u = N (z - E z), M = N Cov(z, x) and the posterior mean of x. Every gr
 
 import math
 
-from phyloq.kernels.jit import inline, subroutine
-from phyloq.kernels.lanes import (
+from phyloq.kernels.continuous.lanes import (
     LANES,
     Matrix,
     add_block_products,
@@ -32,6 +31,7 @@ from phyloq.kernels.lanes import (
     transposed,
     triangularise,
 )
+from phyloq.kernels.jit import inline, subroutine
 from phyloq.kernels.simd import total
 
 

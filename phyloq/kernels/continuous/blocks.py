@@ -14,8 +14,17 @@ import math
 import numpy as np
 
 from phyloq.core.arrays import Floats
+from phyloq.kernels.continuous.lanes import (
+    Matrix,
+    Vector,
+    add_block_products,
+    add_spread,
+    fill,
+    splat,
+    take,
+    transposed,
+)
 from phyloq.kernels.jit import inline, kernel, subroutine
-from phyloq.kernels.lanes import Matrix, Vector, add_block_products, add_spread, fill, splat, take, transposed
 from phyloq.kernels.simd import largest
 
 _TERMS = 15

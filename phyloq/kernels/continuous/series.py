@@ -11,8 +11,7 @@ import math
 import numpy as np
 
 from phyloq.core.arrays import Floats
-from phyloq.kernels.jit import inline, subroutine
-from phyloq.kernels.lanes import (
+from phyloq.kernels.continuous.lanes import (
     LANES,
     Matrix,
     Vector,
@@ -26,6 +25,7 @@ from phyloq.kernels.lanes import (
     transposed,
     view,
 )
+from phyloq.kernels.jit import inline, subroutine
 from phyloq.kernels.simd import largest
 
 MAX_DOUBLINGS = 60

@@ -10,10 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from phyloq.core.arrays import Floats, Ints
-from phyloq.kernels.blocks import block_transition, expand_blocks, reverse_block_transition
-from phyloq.kernels.contrasts import ascend, descend, descend_covariance, merge, split
-from phyloq.kernels.jit import inline, kernel, subroutine
-from phyloq.kernels.lanes import (
+from phyloq.kernels.continuous.blocks import block_transition, expand_blocks, reverse_block_transition
+from phyloq.kernels.continuous.contrasts import ascend, descend, descend_covariance, merge, split
+from phyloq.kernels.continuous.lanes import (
     LANES,
     Matrix,
     add_lanes,
@@ -24,7 +23,7 @@ from phyloq.kernels.lanes import (
     take,
     view,
 )
-from phyloq.kernels.series import (
+from phyloq.kernels.continuous.series import (
     MAX_DOUBLINGS,
     expand_series,
     norm_bound,
@@ -33,6 +32,7 @@ from phyloq.kernels.series import (
     series_transition,
     time_gradient,
 )
+from phyloq.kernels.jit import inline, kernel, subroutine
 from phyloq.kernels.simd import aligned_zeros
 
 

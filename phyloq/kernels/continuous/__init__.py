@@ -1,0 +1,1 @@
+"""Kernels for continuous traits under Brownian motion and the Ornstein-Uhlenbeck process."""
