@@ -15,6 +15,7 @@ from phyloq.models.branches import LENGTHS
 from phyloq.models.model import Model
 from phyloq.models.parameters import Parameter
 from phyloq.models.parts import Branches, Component, Evaluation, Maximiser, Outcome, Simulated
+from phyloq.models.sequence.free_rates import regroup
 from phyloq.models.sequence.partition import PartitionLikelihood, Sites
 from phyloq.models.sequence.pruner import LEAST_SHARE
 from phyloq.models.sequence.substitution import FLAT
@@ -90,10 +91,21 @@ class SequenceComponent(Component):
             yield {name: value for start in starts for name, value in start.items()}
 
     def hops(self, model: Model, values: Values) -> Iterator[Values]:
+        if LENGTHS in values and len(values[LENGTHS]):
+            yield from self._with_classes_shifted(values)
+        yield from self._with_classes_regrouped(model, values)
+
+    def _with_classes_regrouped(self, model: Model, values: Values) -> Iterator[Values]:
+        lengths = self.lengths(model.provider.branches(values))
+        speeds = zip(self.partitions, self.speeds(values), strict=True)
+        regrouped = [regroup(each, values, lengths * speed) for each, speed in speeds]
+        if classes := {name: value for each in regrouped for name, value in each.values.items()}:
+            changed, factor = self.sped_up(values, np.array([each.factor for each in regrouped]))
+            yield changed | classes | ({LENGTHS: values[LENGTHS] * factor} if LENGTHS in values else {})
+
+    def _with_classes_shifted(self, values: Values) -> Iterator[Values]:
         """Where rate classes lie far apart and the fastest nears saturation, a tree that is longer or shorter
         by their ratio is another optimum: each class then takes over its neighbour's sites."""
-        if LENGTHS not in values or not len(values[LENGTHS]):
-            return
         typical = values[LENGTHS].mean() * self.speeds(values)
         ratios = np.array(
             [each.rates.gap(values, t) for each, t in zip(self.partitions, typical, strict=True)]

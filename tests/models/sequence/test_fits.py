@@ -146,3 +146,12 @@ def test_the_optimum_is_found_where_rate_classes_can_trade_places(model, seed, l
     truth = gamma.provider.values_of(tree.lengths) | {"sequence.gamma_shape": np.array([shape])}
     found = maximise(sequence_model(model, tree, alignment))
     assert found.log_likelihood > maximise(gamma, truth).log_likelihood - 0.05
+
+
+@pytest.mark.parametrize(("count", "seed", "length", "shape"), [(3, 15, 1, 0.3)])
+def test_free_rates_waste_no_class(count, seed, length, shape):
+    tree = random_tree(40, seed, mean_length=length)
+    alignment = evolved(tree, 300, f"HKY{{3}}+F{{0.3,0.2,0.2,0.3}}+I{{0}}+G4{{{shape}}}", seed)
+    model = sequence_model(f"HKY+R{count}", tree, alignment)
+    near = maximise(model, model.provider.values_of(0.3 * tree.lengths))
+    assert maximise(model).log_likelihood > near.log_likelihood - 0.05
