@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 from math import log
 from typing import Any
 
@@ -120,10 +121,10 @@ class Chooser:
         yield self._fit(_with_rates(matrix, "", 1, matrix.invariant), gamma)
         if not matrix.variable_only:
             yield self._fit(_with_rates(matrix, "", 1, True), gamma)
-            yield self._fit(_with_rates(matrix, "G", 4, True), gamma, explore=True)
+            yield self._fit(_with_rates(matrix, "G", 4, True), gamma, explore=2)
         free = [self._fit(_with_rates(matrix, "R", 2, matrix.invariant), gamma)]
         for count in range(3, MOST_CLASSES + 1):
-            free.append(self._fit(replace(free[-1].model, num_classes=count), free[-1], explore=True))
+            free.append(self._fit(replace(free[-1].model, num_classes=count), free[-1], explore=1))
             if len(free) > 2 and min(free[-1].bic, free[-2].bic) > free[-3].bic:
                 break
         yield from free
@@ -149,9 +150,12 @@ class Chooser:
         model: SiteModel,
         matrix: Candidate | None = None,
         rates: Candidate | None = None,
-        explore: bool = False,
+        explore: int = 0,
     ) -> Candidate:
-        """Start from one fit's matrix and another's rates and lengths: by default, the best nested one's."""
+        """Start from one fit's matrix and another's rates and lengths: by default, the best nested one's.
+
+        `explore` is how many of the rate model's own starts to try as well.
+        """
         if str(model) in self.fitted:
             return self.fitted[str(model)]
         matrix = matrix or self._best_nested(model) or next(iter(self.fitted.values()), None)
@@ -160,7 +164,7 @@ class Chooser:
             if matrix is None:
                 return [{}]
             start = self._carry(part, matrix, rates or matrix, 0.3)
-            return [start, *(start | other for other in list(part.rates.starts())[: 2 * explore])]
+            return [start, *(start | other for other in islice(part.rates.starts(), explore))]
 
         return self._climb(model, starts)
 
@@ -169,6 +173,10 @@ class Chooser:
         whole = Model(self.provider, [component])
         estimates = [maximise(whole, start, tolerance=TOLERANCE) for start in starts(component.partitions[0])]
         best = max(estimates, key=lambda each: each.log_likelihood)
+        for start in component.regrouped(whole, best.values):
+            best = max(
+                best, maximise(whole, start, tolerance=TOLERANCE), key=lambda each: each.log_likelihood
+            )
         bic = whole.num_estimated * log(component.num_observations) - 2 * best.log_likelihood
         self.fitted[str(model)] = Candidate(model, best.values, best.log_likelihood, whole.num_estimated, bic)
         if self.tick:

@@ -93,9 +93,10 @@ class SequenceComponent(Component):
     def hops(self, model: Model, values: Values) -> Iterator[Values]:
         if LENGTHS in values and len(values[LENGTHS]):
             yield from self._with_classes_shifted(values)
-        yield from self._with_classes_regrouped(model, values)
+        yield from self.regrouped(model, values)
 
-    def _with_classes_regrouped(self, model: Model, values: Values) -> Iterator[Values]:
+    def regrouped(self, model: Model, values: Values) -> Iterator[Values]:
+        """The values with their free rate classes chosen afresh, if that changes any."""
         lengths = self.lengths(model.provider.branches(values))
         speeds = zip(self.partitions, self.speeds(values), strict=True)
         regrouped = [regroup(each, values, lengths * speed) for each, speed in speeds]
