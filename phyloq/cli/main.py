@@ -35,6 +35,7 @@ def main() -> NoReturn:
 def _postpone_garbage_collection() -> None:
     """Imports make many objects and no garbage. Collect only after a second, or once there are workers."""
     gc.disable()
+    gc.set_threshold(50_000)  # Large trees and tables are many small lists, and no garbage either.
     signal.signal(signal.SIGALRM, lambda *_: gc.enable())
     signal.siginterrupt(signal.SIGALRM, False)
     signal.alarm(1)

@@ -7,24 +7,28 @@ import numpy as np
 
 from phyloq.core.alignment import Alignment, Alphabet, Partition
 from phyloq.core.errors import InputError
-from phyloq.io.fasta import fasta_pieces, parse_fasta
+from phyloq.io.fasta import parse_fasta
 from phyloq.io.names import pair_names, show
 from phyloq.io.sequences import Sequences
 from phyloq.io.text import PathLike, decode, label, read_bytes
-
-__all__ = ["concatenate", "fasta_pieces", "read_alignment"]
 
 
 def _read_sequences(path: PathLike) -> Sequences:
     data, source = read_bytes(path), label(path)
     if fasta := re.match(rb"(?:\s++|[;#](?!(?i:nexus))[^\r\n]*+)*+>", data):
         return parse_fasta(data, fasta.end() - 1, source)
-    from phyloq.io import nexus, nexus_matrix, phylip
+    from phyloq.io import phylip
+
+    if sequences := phylip.parse_single_lines(data, source):
+        return sequences
+    from phyloq.io import nexus, nexus_matrix
 
     text = decode(data, path)
     del data
     if nexus.is_nexus(text):
-        return nexus_matrix.parse_matrix(text, source)
+        commands = list(nexus.commands(text, source))
+        del text
+        return nexus_matrix.parse_matrix(commands, source)
     if phylip.HEADER.match(text):
         lines = [line for line in text.split("\n") if line.strip()]
         del text

@@ -44,6 +44,8 @@ def pair_names(wanted: Sequence[str], *spellings: Sequence[str]) -> list[int]:
 
     Each list of spellings names all the rows, and earlier lists win. A loose match must be one-to-one.
     """
+    if tuple(wanted) == tuple(spellings[0]) and len(set(wanted)) == len(wanted):
+        return list(range(len(wanted)))
     rows = [-1] * len(wanted)
     for names in spellings:
         for key in (str, loose):

@@ -4,29 +4,39 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from phyloq.core.arrays import Bools, Floats, Ints
 from phyloq.core.errors import InputError
 from phyloq.core.tree import Tree
+from phyloq.io.annotations import format_annotations
 from phyloq.io.names import require_distinct, show
-from phyloq.io.text import place
+from phyloq.io.numbers import number_texts
+from phyloq.io.text import find, place
 
 COMMENT = r"\[(?:[^\[\]]++|\[[^\[\]]*+\])*+\]"
 QUOTED = r"""'(?:[^'\n]++|'')*+'|"[^"\n]*+\""""
-_TOKEN = re.compile(
-    rf"""\s*+(?:(?P<open>\()|(?P<comma>,)|(?P<close>\))|(?P<end>;|\Z)
-    |:(?P<length>(?:\s++|{COMMENT})*+(?:\{{[^{{}}]*+\}}|[^\s(),:;\[\]]*+))
-    |(?P<quoted>{QUOTED})|(?P<comment>{COMMENT})|(?P<word>[^(),:;\[\]'"\n][^(),:;\[\]\n]*+)|(?P<stray>.))""",
-    re.VERBOSE,
+_WORD = rf"""[^(),:;\[\]'"\n][^(),:;\[\]\n]*+|{QUOTED}"""
+_PADDING = rf"\s*+(?:{COMMENT}\s*+)*+"
+# One match for each node, with the groups of `_Nodes`. The last takes the rest of the text with it.
+_NODE = re.compile(
+    rf"((?<=\)){_PADDING}|[\s(]*+(?:{COMMENT}[\s(]*+)*+)({_WORD}|)"
+    rf"((?:{_PADDING}(:){_PADDING})?+)((?(4)(?:\{{[^{{}}]*+\}}|[^\s(),:;\[\]]*+)))"
+    rf"({_PADDING})(.?)(?:(?<![,)]).*)?",
+    re.DOTALL,
 )
 _PLAIN = re.compile(r"[^\s(),:;\[\]'\"={}\\]+")
+_CORRECT, _QUOTE = "Correct the Newick text.", "put names that contain ':' in single quotes."
 _STRAY = {
-    "'": "a quote is never closed",
-    '"': "a quote is never closed",
-    "[": "a comment is never closed, or is nested more than two deep",
-    "]": "']' closes no comment",
+    "'": f"a quote is never closed. {_CORRECT}",
+    '"': f"a quote is never closed. {_CORRECT}",
+    "[": f"a comment is never closed, or is nested more than two deep. {_CORRECT}",
+    "]": f"']' closes no comment. {_CORRECT}",
+    "(": "'(' follows a name or a subtree. Add the ',' or ';', or quote the name.",
+    ":": f"a branch has two lengths. {_QUOTE.capitalize()}",
 }
 
 
@@ -39,10 +49,34 @@ class ParsedTree:
     """The position in the text just after the tree."""
 
 
+class _Nodes(NamedTuple):
+    """The pieces of text that end each node, in the order of the file. Together they are the whole tree."""
+
+    leads: Sequence[str]
+    """The parentheses that open before a tip, among spaces and comments."""
+    words: Sequence[str]
+    colons: Sequence[str]
+    lengths: Sequence[str]
+    trails: Sequence[str]
+    marks: Sequence[str]
+    """',' or ')', and for the last node whatever stopped the reading."""
+
+    @classmethod
+    def of(cls, text: str) -> "_Nodes":
+        pieces = _NODE.split(text)
+        if len(pieces) > 9 and pieces[-10] not in (",", ")"):  # An empty match follows the last node.
+            del pieces[-8:]
+        return cls(*(pieces[group::8] for group in (1, 2, 3, 5, 6, 7)))
+
+    def size(self, num_nodes: int, num_pieces: int = 0) -> int:
+        """The characters in the first nodes, and in the first pieces of the next."""
+        return sum(len("".join(each[: num_nodes + (index < num_pieces)])) for index, each in enumerate(self))
+
+
 def unquote(word: str) -> str:
-    if word[0] == "'":
-        return word[1:-1].replace("''", "'")
-    return word[1:-1] if word[0] == '"' else word
+    if word[:1] not in ("'", '"') or not re.fullmatch(QUOTED, word):
+        return word
+    return word[1:-1].replace("''", "'") if word[0] == "'" else word[1:-1]
 
 
 def quote(name: str) -> str:
@@ -55,106 +89,93 @@ def parse_newick(text: str, source: str = "the tree") -> Tree:
 
 def parse_at(text: str, start: int, source: str, translate: Mapping[str, str] | None = None) -> ParsedTree:
     """Read the tree that begins at `start`."""
-    # Nodes are numbered as they end, which puts children before parents.
-    parent: list[int] = []
-    lengths: list[float] = []
-    words: list[str] = []
-    tips: list[int] = []
-    comments: dict[int, str] = {}
-    groups: list[list[int]] = []
-    node, rooted, has_length = -1, None, False
+    nodes = _Nodes.of(text[start : find(text, ";", start) + 1])
+    if nodes.marks[-1] != ";":  # That one was in a quote or a comment.
+        nodes = _Nodes.of(text[start:])
+    is_inner = np.frombuffer("".join(["(", *nodes.marks[:-1]]).encode(), np.uint8) == ord(")")
+    counts = {lead: re.sub(COMMENT, "", lead).count("(") for lead in set(nodes.leads)}
+    opened = np.array([counts[lead] for lead in nodes.leads])
+    depths, lengths = np.cumsum(opened - is_inner), _lengths(nodes.lengths)
+    words = [word and unquote(word.rstrip()) for word in nodes.words]
+    end = start + nodes.size(len(words))
+    if fault := min(_faults(nodes, words, is_inner, depths, lengths, text[end - 1 : end + 200]), default=()):
+        raise InputError(f"{place(source, text, start + nodes.size(*fault[:2]))}: {fault[2]}")
 
-    def fault(cause: str, remedy: str = "Correct the Newick text.") -> InputError:
-        return InputError(f"{place(source, text, token.start(kind))}: {cause}. {remedy}")
-
-    for token in _TOKEN.finditer(text, start):
-        kind = str(token.lastgroup)
-        if kind == "comment":
-            if node >= 0:
-                comments[node] = comments.get(node, "") + token[kind]
-            elif not parent and not groups:
-                rooted = {"[&R]": True, "[&U]": False}.get(token[kind].upper(), rooted)
-        elif kind == "open":
-            if node >= 0:
-                raise fault("'(' follows a name or a subtree", "Add the ',' or ';', or quote the name.")
-            groups.append([])
-        elif kind in ("word", "quoted"):
-            word = token[kind].rstrip() if kind == "word" else unquote(token[kind])
-            if node >= 0 and (words[node] or has_length):
-                raise fault(f"{show(word)} is out of place", "Add the missing ',', or quote the whole name.")
-            if node >= 0:
-                words[node] = word
-                continue
-            if not groups:
-                raise fault(
-                    f"expected a tree, starting with '(', but found {show(word)}", "Give Newick or NEXUS."
-                )
-            if not word.strip():
-                raise fault("a tip has no name", "Name every tip.")
-            node, has_length = len(parent), False
-            tips.append(node)
-            parent.append(-1)
-            lengths.append(math.nan)
-            words.append(word)
-        elif kind == "stray":
-            raise fault(_STRAY[token[kind]])
-        elif kind == "end":
-            if groups:
-                raise fault(f"the tree ends with {len(groups):,} '(' still open", "Was the file cut short?")
-            if node < 0:
-                raise fault("there is no tree", "Give Newick or NEXUS.")
-            break
-        elif node < 0:
-            raise fault("a tip has no name", "Name every tip, or remove the extra ','.")
-        elif kind == "length":
-            if has_length:
-                raise fault("a branch has two lengths", "Put names that contain ':' in single quotes.")
-            has_length, value = True, token[kind]
-            if "[" in value or "{" in value:
-                comments[node] = comments.get(node, "") + value
-            try:
-                lengths[node] = _length(value)
-            except ValueError:
-                remedy = "Correct it, or put names that contain ':' in single quotes."
-                raise fault(f"{show(value.strip())} is not a branch length", remedy) from None
-        elif not groups:
-            raise fault(f"'{token[kind]}' is outside all parentheses")
-        else:
-            groups[-1].append(node)
-            node = -1
-            if kind == "close":
-                node, has_length = len(parent), False
-                for child in groups.pop():
-                    parent[child] = node
-                parent.append(-1)
-                lengths.append(math.nan)
-                words.append("")
-
-    names = tuple(translate.get(words[tip], words[tip]) if translate else words[tip] for tip in tips)
+    names = tuple(compress(words, (~is_inner).tolist()))
+    if translate:
+        names = tuple(translate.get(name, name) for name in names)
     require_distinct(names, source, "tip")
     if len(names) < 2:
         raise InputError(f"{source}: the tree has one tip. Give a tree with at least two.")
-    is_inner = np.ones(len(parent), bool)
-    is_inner[tips] = False
+    inner_labels = tuple(compress(words, is_inner.tolist()))
+    labels = ("",) * len(names) + inner_labels if any(inner_labels) else None
     order = np.argsort(is_inner, kind="stable")
     number = np.full(len(order) + 1, -1, np.int32)
     number[order] = np.arange(len(order))
     lengths[-1] = 0.0
-    inner_labels = [words[inner] for inner in order[len(tips) :].tolist()]
-    labels = ("",) * len(tips) + tuple(inner_labels) if any(inner_labels) else None
-    tree = Tree(names, number[np.array(parent)[order]], np.array(lengths)[order], labels, rooted)
-    return ParsedTree(tree, {int(number[old]): note for old, note in comments.items()}, token.end())
+    declared = re.findall(r"\[&([RU])\]", re.findall(rf"^{_PADDING}", nodes.leads[0])[0].upper())
+    rooted = declared[-1] == "R" if declared else None
+    tree = Tree(names, number[_parents(depths)[order]], lengths[order], labels, rooted)
+    has_comments = text.find("[", start, end) >= 0 or text.find("{", start, end) >= 0
+    return ParsedTree(tree, _comments(nodes, number, tree.num_tips) if has_comments else {}, end)
+
+
+def _parents(depths: Ints) -> Ints:
+    """A node's parent is the next node to end that is one level higher."""
+    size = len(depths)
+    keys = np.sort(depths * size + np.arange(size))
+    parents = keys[np.searchsorted(keys, (depths - 1) * size + np.arange(size))] % size
+    parents[-1] = -1
+    return parents
+
+
+def _lengths(texts: Sequence[str]) -> Floats:
+    """NaN where there is none, and infinite where it cannot be read."""
+    try:
+        return np.array([float(text or "nan") for text in texts])
+    except ValueError:
+        return np.array([_length(text) for text in texts])
 
 
 def _length(text: str) -> float:
-    value = text[text.rfind("]") + 1 :].strip()
-    if value.startswith("{"):
-        length = math.fsum(float(piece.rpartition(",")[2]) for piece in value[1:-1].split(":"))
-    else:
-        length = math.nan if value in ("", "NA") else float(value)
-    if abs(length) > 1e100:
-        raise ValueError(value)
-    return length
+    try:
+        if text.startswith("{"):
+            return math.fsum(float(piece.rpartition(",")[2]) for piece in text[1:-1].split(":"))
+        return math.nan if text in ("", "NA") else float(text)
+    except (ValueError, OverflowError):
+        return math.inf
+
+
+def _comments(nodes: _Nodes, numbers: Ints, num_tips: int) -> dict[int, str]:
+    return {
+        number: comment
+        for number, lead, _, colon, length, trail, _ in zip(numbers.tolist(), *nodes, strict=False)
+        if len(comment := lead * (number >= num_tips) + colon + length * (length[:1] == "{") + trail) > 1
+    }
+
+
+def _faults(
+    nodes: _Nodes, words: list[str], is_inner: Bools, depths: Ints, lengths: Floats, rest: str
+) -> Iterator[tuple[int, int, str]]:
+    """The first of each kind: its node, its piece of that node, and the cause with the remedy."""
+    last, mark = len(words) - 1, nodes.marks[-1]
+    if not depths[0] and (words[0] or mark in ("", ";")):
+        found = f"expected a tree, starting with '(', but found {show(words[0])}" if words[0] else ""
+        yield 0, 1, f"{found or 'there is no tree'}. Give Newick or NEXUS."
+    for node in np.flatnonzero(~is_inner & ~np.fromiter(map(str.strip, words), bool))[:1]:
+        if node < last or nodes.words[node] or nodes.colons[node]:
+            yield node, 1, "a tip has no name. Name every tip, or remove the extra ','."
+    for node in np.flatnonzero(abs(lengths) > 1e100)[:1]:
+        yield node, 3, f"{show(nodes.lengths[node])} is not a branch length. Correct it, or {_QUOTE}"
+    for node in np.flatnonzero(depths[:-1] <= 0)[:1]:
+        yield node, 5, f"'{nodes.marks[node]}' is outside all parentheses. {_CORRECT}"
+    if word := re.match(_WORD, rest) if mark else None:
+        found = show(unquote(word[0].rstrip()))
+        yield last, 5, f"{found} is out of place. Add the missing ',', or quote the whole name."
+    elif mark in _STRAY:
+        yield last, 5, _STRAY[mark]
+    elif depths[-1] > 0:
+        yield last, 5, f"the tree ends with {depths[-1]:,} '(' still open. Was the file cut short?"
 
 
 def format_newick(
@@ -167,83 +188,51 @@ def format_newick(
 
     `annotations` go in FigTree's comments. `tip_names` replace the names, and are written as they are.
     """
-    ends = [quote(name) for name in tree.names] if tip_names is None else list(tip_names)
-    inner_labels = tree.labels[tree.num_tips :] if tree.labels else [""] * (tree.num_nodes - tree.num_tips)
-    ends += [")" + (text and quote(text)) for text in inner_labels]
-    if annotations:
-        ends = [end + comment for end, comment in zip(ends, _comments(annotations), strict=True)]
-    form = "" if digits is None else f".{digits}g"
-    for node, length in enumerate(tree.lengths[:-1].tolist()):
-        if length == length:
-            ends[node] += f":{length:{form}}"
-    return _nest(tree, ends)
+    words = _quote_all(tree.names) if tip_names is None else list(tip_names)
+    labels = tree.labels[tree.num_tips :] if tree.labels else [""] * (tree.num_nodes - tree.num_tips)
+    words += [text and quote(text) for text in labels]
+    comments = format_annotations(annotations) if annotations else [""] * tree.num_nodes
+    lengths = tree.lengths[:-1].tolist()
+    if digits is not None:
+        lengths = [float(f"{length:.{digits}g}") for length in lengths]
+    return _join(tree, words, comments, [text and f":{text}" for text in number_texts(lengths)] + [""])
 
 
 def format_simmap(tree: Tree, histories: Sequence[Sequence[tuple[str, float]]]) -> str:
     """SIMMAP 1.0, from each branch's states and durations, oldest first. '_' replaces punctuation."""
-    ends = [quote(name) for name in tree.names] + [")"] * (tree.num_nodes - tree.num_tips)
     states = {state for history in histories for state, _ in history}
     safe = {state: re.sub(r"[\s(),:;{}\[\]]", "_", state) for state in states}
-    for node, history in enumerate(histories[: tree.root]):
-        ends[node] += ":{" + ":".join(f"{safe[state]},{duration}" for state, duration in history[::-1]) + "}"
-    return _nest(tree, ends)
+    durations = iter(number_texts([duration for history in histories for _, duration in history[::-1]]))
+    maps = [
+        ":{" + ":".join([f"{safe[state]},{next(durations)}" for state, _ in history[::-1]]) + "}"
+        for history in histories[: tree.root]
+    ]
+    return _join(tree, _quote_all(tree.names) + [""] * (tree.num_nodes - tree.num_tips), [*maps, ""])
 
 
-def _nest(tree: Tree, ends: list[str]) -> str:
-    """Join the text that ends each node."""
-    children = tree.children_in_tip_order()
-    pieces: list[str] = []
-    stack: list[int | str] = [";", tree.root]
-    while stack:
-        item = stack.pop()
-        if isinstance(item, str):
-            pieces.append(item)
-            continue
-        stack.append(ends[item])
-        for child in reversed(children[item]):
-            stack += (child, ",")
-        if children[item]:
-            stack[-1] = "("
-    return "".join(pieces)
+def _quote_all(names: Sequence[str]) -> list[str]:
+    return list(names if all(names) and _PLAIN.fullmatch("".join(names)) else map(quote, names))
 
 
-_UNSAFE_IN_COMMENT = str.maketrans('[]"\n', "()' ")
+def _join(tree: Tree, *columns: Sequence[str]) -> str:
+    """Nest the nodes, each of which ends with its text from every column."""
+    order, punctuation = layout(tree)
+    pieces = list(map("".join, zip(punctuation, *columns, strict=True)))
+    return "".join([pieces[node] for node in order]) + ";"
 
 
-def _comments(annotations: Mapping[str, Sequence[Any]]) -> Iterator[str]:
-    keys = [key if re.fullmatch(r"[\w.%+-]+", key) else _value(key) for key in annotations]
-    for values in zip(*annotations.values(), strict=True):
-        pairs = [
-            f"{key}={_value(value)}" for key, value in zip(keys, values, strict=True) if value is not None
-        ]
-        yield f"[&{','.join(pairs)}]" if pairs else ""
-
-
-def _value(value: Any) -> str:
-    if isinstance(value, str):
-        return f'"{value.translate(_UNSAFE_IN_COMMENT)}"'
-    if isinstance(value, list | tuple | np.ndarray):
-        return "{" + ",".join(map(_value, value)) + "}"
-    return format(value, ".10g")
-
-
-_ANNOTATION = re.compile(
-    r'("[^"]*+"|[^,=&\[\]"]++)=(\{(?:"[^"]*+"|[^{}"]++|\{[^{}]*+\})*+\}|"[^"]*+"|[^,\]]*+)'
-)
-
-
-def parse_annotations(comment: str) -> dict[str, Any]:
-    """The values in one node's FigTree comments. Nested lists are flattened."""
-    return {
-        key.strip('"'): [_scalar(item) for item in re.findall(r'"[^"]*"|[^,{}]+', value)]
-        if value.startswith("{")
-        else _scalar(value)
-        for key, value in _ANNOTATION.findall(comment)
-    }
-
-
-def _scalar(text: str) -> str | float:
-    try:
-        return float(text)
-    except ValueError:
-        return text.strip('"')
+def layout(tree: Tree) -> tuple[list[int], list[str]]:
+    """The order in which the nodes end, with children sorted by their lowest tips, and what precedes each."""
+    parent, before = tree.parent.tolist(), [-1] * tree.num_nodes
+    punctuation = [")"] * tree.num_nodes
+    for tip in range(tree.num_tips):  # Each brings its new ancestors, and goes just before the first old one.
+        node, opened = tip, 0
+        while (above := parent[node]) >= 0 and before[above] < 0:
+            before[above], node, opened = node, above, opened + 1
+        if tip:
+            before[tip], before[above] = before[above], node
+        punctuation[tip] = "," * (tip > 0) + "(" * opened
+    order = [tree.root]
+    while (node := before[order[-1]]) >= 0:
+        order.append(node)
+    return order[::-1], punctuation

@@ -9,12 +9,13 @@ from phyloq.core.errors import InputError
 from phyloq.core.rooting import looks_unrooted
 from phyloq.core.tree import Tree
 from phyloq.io.newick import COMMENT, QUOTED, ParsedTree, format_newick, parse_at, unquote
-from phyloq.io.text import place
+from phyloq.io.text import find, place
 
-_MARK = re.compile(r"""[;\['"]""")
+_NAME = re.compile(r"""\s*+([^\s;\['"]*+)\s*+""")
 _BRACKET = re.compile(r"[\[\]]")
 _QUOTED = re.compile(QUOTED)
 _WORD = re.compile(rf"{QUOTED}|[=,]|[^\s=,]+")
+_TREE = re.compile(rf"""(?:[^;\['"]++|{COMMENT}|(?<!\w)(?:{QUOTED}))*+(?=;)""")
 _TREE_NAME = re.compile(rf"(?:{QUOTED}|{COMMENT}|[^=(\[]++)*+=")
 
 
@@ -44,30 +45,32 @@ def is_nexus(start: str) -> bool:
 def commands(text: str, source: str) -> Iterator[Command]:
     header = re.match(r"\s*#NEXUS", text, re.I)
     start = position = header.end() if header else 0
-    block, pieces = "", []
+    block, name, pieces = "", "", []
+    ahead = dict.fromkeys(";['\"", -1)  # Looking for each by itself is ten times as fast as for any.
     while True:
-        mark = _MARK.search(text, position)
-        end = mark.start() if mark else len(text)
+        if not name and (word := _NAME.match(text, position)):
+            name, position = word[1].lower(), word.end()
+            if name in ("tree", "utree") and (tree := _TREE.match(text, position)):
+                position = tree.end()  # Its reader goes back to the text, so it need not be taken apart.
+        ahead = {mark: at if at >= position else find(text, mark, position) for mark, at in ahead.items()}
+        end = min(ahead.values())
         pieces.append(text[position:end])
-        position = end + 1
-        if mark and mark[0] == "[":
+        mark, position = text[end : end + 1], end + 1
+        if mark == "[":
             position = _skip_comment(text, end, source)
-        elif mark and mark[0] != ";":
+        elif mark in ("'", '"'):
             # An apostrophe inside a word, as in 5'UTR, opens no quote.
             quoted = None if text[end - 1].isalnum() else _QUOTED.match(text, end)
             position = quoted.end() if quoted else position
             pieces.append(text[end:position])
         else:
-            name, body = [*"".join(pieces).split(None, 1), "", ""][:2]
-            if name.lower() == "begin":
-                block = body.strip().lower()
-            elif name.lower() in ("end", "endblock"):
-                block = ""
+            if name in ("begin", "end", "endblock"):
+                block = "".join(pieces).strip().lower() if name == "begin" else ""
             elif name:
-                yield Command(block, name.lower(), body, start)
+                yield Command(block, name, "".join(pieces), start)
             if not mark:
                 return
-            start, pieces = position, []
+            start, name, pieces = position, "", []
 
 
 def _skip_comment(text: str, start: int, source: str) -> int:

@@ -2,6 +2,7 @@
 
 import re
 import string
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -10,19 +11,20 @@ from phyloq.core.alignment import DNA, INVALID, PROTEIN, Alphabet
 from phyloq.core.errors import InputError
 from phyloq.io.names import require_distinct, show
 from phyloq.io.newick import QUOTED, unquote
-from phyloq.io.nexus import commands
-from phyloq.io.sequences import SYMBOLS, Sequences, from_rows
+from phyloq.io.nexus import Command
+from phyloq.io.sequences import SYMBOLS, Sequences
+from phyloq.io.text import find
 
 _ALPHABETS = {"dna": DNA, "rna": DNA, "nucleotide": DNA, "protein": PROTEIN}
 _SET = re.compile(r"[({][^(){}\n]*+[)}]")
 _WORD = re.compile(rf"{QUOTED}|(?:{_SET.pattern}|\S)++")
 
 
-def parse_matrix(text: str, source: str) -> Sequences:
+def parse_matrix(commands: Iterable[Command], source: str) -> Sequences:
     settings: dict[str, str] = {}
     taxa: list[str] = []
     bodies = []
-    for command in commands(text, source):
+    for command in commands:
         if command.name == "taxlabels":
             taxa = command.words()
         elif command.name in ("dimensions", "format") and command.block in ("taxa", "data", "characters"):
@@ -63,6 +65,22 @@ def _length(characters: str) -> int:
     return len(_SET.sub("?", characters) if "(" in characters or "{" in characters else characters)
 
 
+def _lines(text: str) -> Iterator[str]:
+    end = -1
+    while (start := end + 1) < len(text):
+        yield text[start : (end := find(text, "\n", start))]
+
+
+def _words(line: str, are_joined: bool) -> list[str]:
+    """With `are_joined`, the words after the first may come as one."""
+    if "'" in line or '"' in line or "(" in line or "{" in line:
+        return _WORD.findall(line)
+    words = line.split(None, 1)
+    if len(words) == 2 and (" " in words[1] or "\t" in words[1] or not line.isascii()):
+        words[1:] = ["".join(words[1].split())] if are_joined else words[1].split()
+    return words
+
+
 def _rows(body: str, num_sites: int, interleaved: bool, taxa: list[str]) -> tuple[list[str], list[str]]:
     """Split the matrix into names and rows. `taxa` name the rows of a matrix that has no labels."""
     names: list[str] = []
@@ -70,20 +88,18 @@ def _rows(body: str, num_sites: int, interleaved: bool, taxa: list[str]) -> tupl
     lengths: list[int] = []
     row_of: dict[str, int] = {}
     row = -1
-    for line in body.split("\n"):
-        words = _WORD.findall(line) if any(mark in line for mark in "'\"({") else line.split()
-        for index, word in enumerate(words):
-            starts = row < 0 or (not index if interleaved else lengths[row] >= num_sites)
-            if not (starts or index or taxa):  # A row that is too short must not swallow the next.
-                starts = word in row_of or lengths[row] + _length("".join(words)) > num_sites + 2
+    for line in _lines(body):
+        if not (words := _words(line, interleaved)):
+            continue
+        if row < 0 or interleaved or lengths[row] >= num_sites:
+            starts = True
+        else:  # A row that is too short must not swallow the next.
+            starts = not taxa and (
+                words[0] in row_of or lengths[row] + _length("".join(words)) > num_sites + 2
+            )
+        for word in words:
             if starts:
-                name = (
-                    taxa[(row + 1) % len(taxa)]
-                    if taxa
-                    else unquote(word)
-                    if re.fullmatch(QUOTED, word)
-                    else word
-                )
+                name = taxa[(row + 1) % len(taxa)] if taxa else unquote(word)
                 row = row_of.get(name, -1)
                 if row < 0 or lengths[row] >= num_sites:
                     row = row_of[name] = len(names)
@@ -93,6 +109,7 @@ def _rows(body: str, num_sites: int, interleaved: bool, taxa: list[str]) -> tupl
             if taxa or not starts:
                 pieces[row].append(word)
                 lengths[row] += _length(word)
+            starts = not interleaved and lengths[row] >= num_sites
     return names, ["".join(row) for row in pieces]
 
 
@@ -116,15 +133,18 @@ def _spell_out(
     ):
         alphabet = Alphabet.of_states(symbols)
     if sets:
-        everything = np.frombuffer(re.sub(r"[(){},/\s]", "", "".join(rows)).encode() + b"?", np.uint8)
-        alphabet = alphabet or Sequences(source, ("", "all"), np.stack([everything] * 2)).guess_alphabet()
+        if alphabet is None:
+            alphabet = Sequences(
+                source, names, [re.sub(r"[(){},/]", "", row) for row in rows]
+            ).guess_alphabet()
         alphabet, spelling = _with_sets(alphabet, sets, source)
         rows = [_SET.sub(lambda found: spelling[found[0]], row) for row in rows]
-    sequences = from_rows(source, names, rows)
-    if match := settings.get("matchchar"):
-        characters = sequences.characters
-        np.copyto(characters, characters[0].copy(), where=characters == match.encode()[0])
-    return replace(sequences, declared=alphabet)
+    if match := settings.get("matchchar", "")[:1]:
+        first = np.array(rows[:1]).view("U1")
+        for index, row in enumerate(rows):
+            characters = np.array([row]).view("U1")
+            rows[index] = "".join(np.where(characters == match, first, characters).view(f"U{len(row)}"))
+    return Sequences(source, names, rows, declared=alphabet)
 
 
 def _with_sets(alphabet: Alphabet, sets: list[str], source: str) -> tuple[Alphabet, dict[str, str]]:

@@ -1,8 +1,10 @@
-"""Numbers as spreadsheets write them."""
+"""Numbers as text: in as spreadsheets write them, and out with all their digits."""
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
+import msgspec
 import numpy as np
 
 from phyloq.core.arrays import Floats
@@ -13,10 +15,24 @@ MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null", "none", "-", "
 """Among numbers and dates, in lower case."""
 
 _PLAIN = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?")
+_PLAIN_CHARACTERS = re.compile(r"[-+.0-9eE]*+")
 _GROUPED = {
     mark: re.compile(rf"[+-]?[1-9][0-9]{{0,2}}(?:[{other} '’\xa0\u202f][0-9]{{3}})+(?:[{mark}][0-9]*)?")
     for mark, other in (".,", ",.")
 }
+
+
+def number_texts(values: Sequence[float | None]) -> list[str]:
+    """The shortest texts that read back exactly, ten times as fast as `repr`. None and NaN are empty."""
+    if not values:
+        return []
+    joined = msgspec.json.encode(values, enc_hook=lambda value: value.item()).decode()[1:-1]
+    texts = joined.split(",")
+    if "null" in joined:
+        for index, text in enumerate(texts):
+            if text == "null":
+                texts[index] = str(values[index]) if values[index] in (np.inf, -np.inf) else ""
+    return texts
 
 
 def _read(cell: str, mark: str) -> float | None:
@@ -47,8 +63,13 @@ def decimal_mark(cells: Sequence[str]) -> str | None:
 def parse_numbers(cells: Sequence[str], where: Callable[[int], str], usual_mark: str | None = None) -> Floats:
     """NaN where missing. `usual_mark` is what the rest of the file suggests, and `where` names a cell."""
     mark: str | None = "."
-    if usual_mark == "," or any("," in cell for cell in cells):
+    if usual_mark == "," or "," in "".join(cells):
         mark = decimal_mark(cells) or (None if any("." in cell for cell in cells) else usual_mark)
+    if mark == "." and _PLAIN_CHARACTERS.fullmatch("".join(cells)):
+        with suppress(ValueError):
+            values = np.array([float(cell or "nan") for cell in cells])
+            if not (abs(values) > 1e100).any():
+                return values
     values = np.full(len(cells), np.nan)
     for row, cell in enumerate(cells):
         if mark == "." and _PLAIN.fullmatch(cell):

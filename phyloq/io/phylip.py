@@ -5,13 +5,16 @@ The header does not say which form a file has, so each is tried against the size
 
 import re
 from collections.abc import Callable
+from itertools import zip_longest
 from typing import NamedTuple
 
 from phyloq.core.errors import InputError
 from phyloq.io.names import show
-from phyloq.io.sequences import Sequences, from_rows
+from phyloq.io.sequences import Sequences
 
 HEADER = re.compile(r"\s*+([0-9]{1,12})[ \t]+([0-9]{1,12})([ \tA-Za-z0-9]*)$", re.MULTILINE)
+_NAME, _LINE_END = re.compile(rb"(\S++)[ \t]++"), re.compile(rb"[ \t]*+(?:[\r\n]\s*+|\Z)")
+_SPACES = dict.fromkeys(b" \t")
 _Splitter = Callable[[str], list[str]]
 _SPLITTERS: tuple[_Splitter, ...] = (
     lambda line: line.split(None, 1),
@@ -25,6 +28,24 @@ class _Reading(NamedTuple):
     rows: list[str]
     rest: list[str]
     """The lines left over."""
+
+
+def parse_single_lines(data: bytearray, source: str) -> Sequences | None:
+    """The form that large files have, a name and an unbroken sequence on each line, read without a copy."""
+    header = re.match(rb"\s*+([0-9]{1,12})[ \t]+([0-9]{1,12})[ \t\r]*+\n\s*+", data)
+    if not header or not data.isascii():
+        return None
+    names, rows, view, position = [], [], memoryview(data), header.end()
+    while name := _NAME.match(data, position):
+        start, end = name.end(), name.end() + int(header[2])
+        line_end = _LINE_END.match(data, end) if end <= len(data) else None
+        if not line_end or any(data.find(space, start, end) >= 0 for space in b" \t\r\n"):
+            return None
+        names.append(name[1].decode())
+        rows.append(view[start:end])
+        position = line_end.end()
+    is_whole = position == len(data) and len(names) == int(header[1])
+    return Sequences(source, names, rows, data) if is_whole else None
 
 
 def parse_phylip(lines: list[str], source: str) -> Sequences:
@@ -52,7 +73,7 @@ def parse_phylip(lines: list[str], source: str) -> Sequences:
             "gives. Correct the header, or put each alignment in a file of its own."
         )
     lines.clear()
-    return from_rows(source, names, rows)
+    return Sequences(source, names, rows)
 
 
 def _readings(lines: list[str], num_rows: int, num_sites: int, failed: list[_Reading]) -> list[_Reading]:
@@ -78,20 +99,24 @@ def _start(line: str, split: _Splitter) -> tuple[str, str]:
 
 
 def _unspaced(line: str) -> str:
-    return line.replace(" ", "").replace("\t", "") if line.isascii() else "".join(line.split())
+    return line.translate(_SPACES) if line.isascii() else "".join(line.split())
+
+
+def _unspaced_lines(lines: list[str]) -> list[str]:
+    text = "\n".join(lines)
+    return text.translate(_SPACES).split("\n") if text.isascii() else list(map(_unspaced, lines))
 
 
 def _interleaved(lines: list[str], num_rows: int, num_sites: int, split: _Splitter) -> _Reading:
     starts = [_start(line, split) for line in lines[:num_rows]]
-    names, pieces = [name for name, _ in starts], [[piece] for _, piece in starts]
-    position, length = num_rows, max(len(piece) for _, piece in starts)
+    names, blocks = [name for name, _ in starts], [[piece for _, piece in starts]]
+    position, length = num_rows, max(map(len, blocks[0]))
     while length < num_sites and position < len(lines):
         block = lines[position : position + num_rows]
         named = all(split(line)[0].strip() == name for name, line in zip(names, block, strict=False))
-        for row, line in zip(pieces, block, strict=False):
-            row.append(_start(line, split)[1] if named else _unspaced(line))
-        position, length = position + num_rows, length + len(pieces[0][-1])
-    return _Reading(names, ["".join(row) for row in pieces], lines[position:])
+        blocks.append([_start(line, split)[1] for line in block] if named else _unspaced_lines(block))
+        position, length = position + num_rows, length + len(blocks[-1][0])
+    return _Reading(names, ["".join(row) for row in zip_longest(*blocks, fillvalue="")], lines[position:])
 
 
 def _sequential(lines: list[str], num_rows: int, num_sites: int, split: _Splitter) -> _Reading:

@@ -1,63 +1,85 @@
 """Aligned characters as a file gave them, and their coding in an alphabet."""
 
 import string
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from phyloq.core.alignment import DNA, INVALID, PROTEIN, Alignment, Alphabet
 from phyloq.core.errors import InputError
 from phyloq.io.names import require_distinct, show
 
-WHITESPACE = string.whitespace.encode()
 SYMBOLS = string.digits + string.ascii_uppercase + string.ascii_lowercase
-_BLOCK = 1 << 18
+_WHITESPACE = string.whitespace.encode()
+_SAMPLE = 1 << 17
 
 
 @dataclass(frozen=True, eq=False)
 class Sequences:
     source: str
-    names: tuple[str, ...]
-    characters: NDArray[np.uint8]
-    """[sequence, site], as bytes."""
+    names: Sequence[str]
+    rows: Sequence[str | memoryview]
+    """Each sequence's text, which may still hold spaces and line ends."""
+    buffer: bytearray | None = None
+    """What the rows are views of, in order. Their codes overwrite it, which saves a copy."""
     headers: tuple[str, ...] | None = None
     declared: Alphabet | None = None
     """The alphabet that a NEXUS file stated."""
 
     def __post_init__(self) -> None:
         require_distinct(self.names, self.source, "sequence")
-        if len(self.names) < 2 or not self.characters.size:
-            fault = "only one sequence" if len(self.names) == 1 else "no sequence data"
-            raise InputError(f"{self.source} holds {fault}. Give an alignment of two or more sequences.")
+        if len(self.names) < 2:
+            raise self._too_little("only one sequence" if self.names else "no sequence data")
 
     def encode(self, alphabet: Alphabet | None = None) -> Alignment:
-        """Code the characters in place, which saves a copy and uses this object up."""
+        """Code the characters, which uses this object up."""
         guessed = alphabet is None
         if alphabet is None or alphabet == self.declared:
             alphabet = self.declared or self.guess_alphabet()
         self._refuse_match_coding(alphabet)
-        table = alphabet.code_of.tobytes()
-        codes = self.characters
-        for start, block in self._blocks():
-            coded = block.translate(table)
-            if (bad := coded.find(INVALID)) >= 0:
-                raise self._stray(start + bad, block[bad : bad + 4], alphabet, guessed)
-            codes.reshape(-1)[start : start + len(block)] = np.frombuffer(coded, np.uint8)
-        return Alignment(self.names, codes, alphabet, self.headers)
+        table, codes = alphabet.code_of.tobytes(), self.buffer or bytearray()
+        filled, lengths, stray = 0, [], None
+        for row in range(len(self.rows)):
+            coded = self._text(row).translate(table, _WHITESPACE)
+            if INVALID in coded:  # A wide space is no fault.
+                coded = self._characters(row).translate(table)
+                if stray is None and INVALID in coded:
+                    stray = self._stray(row, coded.index(INVALID), alphabet, guessed)
+            codes[filled : filled + len(coded)] = coded
+            filled += len(coded)
+            lengths.append(len(coded))
+        self._require_equal(lengths)
+        if stray:
+            raise stray
+        matrix = np.frombuffer(codes, np.uint8, filled).reshape(len(lengths), -1)
+        return Alignment(tuple(self.names), matrix, alphabet, self.headers)
 
-    def _blocks(self) -> Iterator[tuple[int, bytes]]:
-        flat = self.characters.reshape(-1)
-        for start in range(0, len(flat), _BLOCK):
-            yield start, flat[start : start + _BLOCK].tobytes()
+    def _text(self, row: int) -> bytearray:
+        text = self.rows[row]
+        return bytearray(text, "utf-8") if isinstance(text, str) else bytearray(text)
+
+    def _characters(self, row: int) -> bytearray:
+        """A byte for each site."""
+        characters = self._text(row).translate(None, _WHITESPACE)
+        if characters.isascii():
+            return characters
+        text = "".join(characters.decode().split())
+        if not text.isascii():
+            column = next(column for column, character in enumerate(text) if not character.isascii())
+            raise InputError(
+                f"{self._place(row, column)}: {text[column]!r} is not a sequence character. Correct it; a "
+                "word processor may have changed it."
+            )
+        return bytearray(text, "ascii")
 
     def guess_alphabet(self) -> Alphabet:
         """DNA, protein, or a run of the symbols 0-9, A-Z and a-z, by what most of the characters are."""
         sample = bytearray()
-        for _, block in self._blocks():
-            sample += block.translate(None, b"?-.~*NnXx")[: _BLOCK // 8].upper()
-            if len(sample) > _BLOCK // 2:
+        for row in range(len(self.rows)):
+            sample += self._characters(row).translate(None, b"?-.~*NnXx")[: _SAMPLE // 4].upper()
+            if len(sample) > _SAMPLE:
                 break
         counts = np.bincount(np.frombuffer(sample, np.uint8), minlength=256)
 
@@ -72,8 +94,8 @@ class Sequences:
 
     def _symbols(self) -> Alphabet:
         seen: set[int] = set()
-        for _, block in self._blocks():
-            seen |= set(block.translate(None, bytes(seen)))
+        for row in range(len(self.rows)):
+            seen |= set(self._text(row).translate(None, bytes(seen)))
         # A letter is a state only once the digits have run out, and case matters only after the capitals.
         if set(SYMBOLS[:36].encode()) <= seen:
             symbols = SYMBOLS
@@ -86,10 +108,14 @@ class Sequences:
 
     def _refuse_match_coding(self, alphabet: Alphabet) -> None:
         """Where dots mean 'as in the first sequence', no sequence spells out a state of the first."""
-        first, others = self.characters[0], self.characters[1 : 2 + (1 << 22) // self.characters.shape[1]]
-        dots = others == ord(".")
-        if not dots.any() or ord(".") in first:
+        num_rows = min(len(self.rows), 2 + 32 * _SAMPLE // (1 + len(self.rows[0])))
+        if not any(b"." in self._text(row) for row in range(1, num_rows)):
             return
+        rows = [self._characters(row) for row in range(num_rows)]
+        if b"." in rows[0] or len(set(map(len, rows))) > 1:
+            return
+        characters = np.frombuffer(b"".join(rows), np.uint8).reshape(num_rows, -1)
+        first, others, dots = characters[0], characters[1:], characters[1:] == ord(".")
         dotted, reference = alphabet.code_of[others[dots.any(axis=1)]], alphabet.code_of[first]
         known = dotted < alphabet.num_states
         same, different = (known & (dotted == reference)).sum(), (known & (dotted != reference)).sum()
@@ -100,45 +126,30 @@ class Sequences:
                 "missing data, replace them with '-'."
             )
 
-    def _stray(self, position: int, found: bytes, alphabet: Alphabet, guessed: bool) -> InputError:
-        row, column = divmod(position, self.characters.shape[1])
-        remedy = "Correct it, or replace it with '?'."
-        if not guessed and alphabet == DNA and PROTEIN.code_of[found[0]] != INVALID:
+    def _place(self, row: int, column: int) -> str:
+        return f"{self.source}, sequence {show(self.names[row])}, column {column + 1}"
+
+    def _stray(self, row: int, column: int, alphabet: Alphabet, guessed: bool) -> InputError:
+        found, remedy = self._characters(row)[column], "Correct it, or replace it with '?'."
+        if not guessed and alphabet == DNA and PROTEIN.code_of[found] != INVALID:
             remedy += " If these are proteins, choose a protein model such as LG."
         elif guessed:
             remedy += " If these are data of another kind, name a model for them with -m."
         return InputError(
-            f"{self.source}, sequence {show(self.names[row])}, column {column + 1}: "
-            f"{found.decode(errors='replace')[0]!r} is not a {alphabet.name} character. {remedy}"
+            f"{self._place(row, column)}: {chr(found)!r} is not a {alphabet.name} character. {remedy}"
         )
 
+    def _too_little(self, fault: str) -> InputError:
+        return InputError(f"{self.source} holds {fault}. Give an alignment of two or more sequences.")
 
-def require_equal_lengths(source: str, names: Sequence[str], lengths: Sequence[int]) -> None:
-    values, counts = np.unique(lengths, return_counts=True)
-    if len(values) > 1:
-        usual = lengths[0] if counts.max() == 1 else int(values[counts.argmax()])
-        row = next(row for row, length in enumerate(lengths) if length != usual)
-        raise InputError(
-            f"{source}: sequence {show(names[row])} ends at column {lengths[row]:,}, but "
-            f"{show(names[lengths.index(usual)])} has {usual:,} columns. Align the sequences first, or check "
-            "that the file is complete."
-        )
-
-
-def from_rows(source: str, names: Sequence[str], rows: Sequence[str]) -> Sequences:
-    for name, row in zip(names, rows, strict=True):
-        require_ascii(source, name, row)
-    require_equal_lengths(source, names, [len(row) for row in rows])
-    characters = np.empty((len(rows), len(rows[0]) if rows else 0), np.uint8)
-    for target, row in zip(characters, rows, strict=True):
-        target[:] = np.frombuffer(row.encode(), np.uint8)
-    return Sequences(source, tuple(names), characters)
-
-
-def require_ascii(source: str, name: str, row: str) -> None:
-    if not row.isascii():
-        column = next(column for column, character in enumerate(row) if not character.isascii())
-        raise InputError(
-            f"{source}, sequence {show(name)}, column {column + 1}: {row[column]!r} is not a sequence "
-            "character. Correct it; a word processor may have changed it."
-        )
+    def _require_equal(self, lengths: list[int]) -> None:
+        if not any(lengths):
+            raise self._too_little("no sequence data")
+        if len(set(lengths)) > 1:
+            usual = Counter(lengths).most_common(1)[0][0]
+            row = next(row for row, length in enumerate(lengths) if length != usual)
+            raise InputError(
+                f"{self.source}: sequence {show(self.names[row])} ends at column {lengths[row]:,}, but "
+                f"{show(self.names[lengths.index(usual)])} has {usual:,} columns. Align the sequences first, "
+                "or check that the file is complete."
+            )

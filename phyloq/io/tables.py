@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from phyloq.core.errors import InputError
 from phyloq.core.findings import Table
 from phyloq.io.grid import read_grid
 from phyloq.io.names import listing, require_distinct, show
-from phyloq.io.numbers import MISSING, is_number, parse_numbers
+from phyloq.io.numbers import MISSING, is_number, number_texts, parse_numbers
 from phyloq.io.states import parse_states
 from phyloq.io.text import PathLike, write_pieces
 
@@ -43,7 +44,9 @@ class Traits:
         )
 
     def take(self, rows: Sequence[int]) -> "Traits":
-        columns = {column: tuple(cells[row] for row in rows) for column, cells in self.columns.items()}
+        if list(rows) == list(range(len(self.names))):
+            return self
+        columns = {column: tuple([cells[row] for row in rows]) for column, cells in self.columns.items()}
         return replace(self, names=tuple(self.names[row] for row in rows), columns=columns)
 
     def rows(self, names: Sequence[str]) -> "Traits":
@@ -100,7 +103,9 @@ def read_table(path: PathLike) -> Traits:
         raise InputError(f"{grid.source} has no named rows or columns. Put tip names first, under a header.")
     require_distinct(names, grid.source + ", first column (read as tip names)", "row")
     require_distinct(list(headings.values()), grid.source + ", first row (read as the header)", "column")
-    columns = {heading: tuple(row[index] for row in rows) for index, heading in headings.items()}
+    columns = {
+        headings[index]: cells for index, cells in enumerate(zip(*rows, strict=True)) if index in headings
+    }
     return Traits(
         names, columns, dict.fromkeys(columns, Origin(grid.source, grid.decimal_mark)), grid.header[0]
     )
@@ -113,18 +118,23 @@ def _text(value: Any) -> str:
 _NEEDS_QUOTES = re.compile(r'[\t\n\r"]')
 
 
-def _cell(value: Any) -> str:
-    text = _text(value)
-    return (
-        '"' + text.replace('"', '""') + '"' if isinstance(value, str) and _NEEDS_QUOTES.search(text) else text
-    )
+def _cells(values: Sequence[Any]) -> Sequence[str]:
+    kinds = set(map(type, values))
+    if kinds <= {float, int, np.float64, type(None)}:
+        return number_texts(values)
+    texts = values if kinds == {str} else list(map(_text, values))
+    if not _NEEDS_QUOTES.search("".join(texts)):
+        return texts
+    return ['"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text for text in texts]
 
 
 def table_lines(table: Table) -> Iterator[str]:
-    """Tab-separated lines. Numbers keep all their digits, and None and NaN are empty cells."""
-    yield "\t".join(map(_cell, table.columns)) + "\n"
-    for row in table.rows:
-        yield "\t".join(map(_cell, row)) + "\n"
+    """Tab-separated lines, many at a time. Numbers keep all their digits, and None and NaN are empty."""
+    yield "\t".join(_cells(table.columns)) + "\n"
+    rows = iter(table.rows)
+    while block := list(islice(rows, 500)):
+        columns = map(_cells, zip(*block, strict=True))
+        yield "\n".join(map("\t".join, zip(*columns, strict=True))) + "\n"
 
 
 def write_table(path: PathLike, table: Table) -> None:

@@ -112,6 +112,11 @@ def read_text(path: PathLike) -> str:
     return decode(read_bytes(path), path)
 
 
+def find(text: Any, mark: Any, start: int) -> int:
+    """Where a mark next occurs in text or bytes, or else their end."""
+    return text.find(mark, start) % (len(text) + 1)
+
+
 def place(source: str, text: str, position: int) -> str:
     """Name a position in a text for a message."""
     line, column = text.count("\n", 0, position) + 1, position - text.rfind("\n", 0, position)

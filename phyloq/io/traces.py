@@ -7,7 +7,7 @@ import numpy as np
 
 from phyloq.core.arrays import Floats
 from phyloq.core.tree import Tree
-from phyloq.io.newick import format_newick
+from phyloq.io.newick import layout
 from phyloq.io.nexus import quote_word
 
 
@@ -29,10 +29,11 @@ def tree_trace_lines(
     )
     parent, template, order = None, "", np.empty(0, int)
     for index, tree in enumerate(trees):
-        if tree.parent is not parent:  # Lay a topology out once, with each node's number as its length.
-            parent, nodes = tree.parent, np.arange(tree.num_nodes)
-            text = format_newick(Tree(tree.names, parent, nodes.astype(float)), tip_names=numbers, digits=12)
-            template, order = re.sub(r":\d+", ":%.9g", text), np.array(re.findall(r":(\d+)", text), int)
+        if tree.parent is not parent:
+            nodes, punctuation = layout(tree)
+            words = numbers + [""] * (tree.num_nodes - tree.num_tips)
+            template = "".join([f"{punctuation[node]}{words[node]}:%.9g" for node in nodes[:-1]]) + ");"
+            parent, order = tree.parent, np.array(nodes[:-1])
         newick = template % tuple(tree.lengths[order].tolist())
         yield f"tree STATE_{index * spacing} = [&{'R' if rooted else 'U'}] {newick}\n"
     yield "end;\n"

@@ -10,8 +10,9 @@ import numpy as np
 from phyloq.core.errors import InputError
 from phyloq.core.tree import Tree
 from phyloq.io import nexus
+from phyloq.io.annotations import parse_annotations
 from phyloq.io.names import show
-from phyloq.io.newick import COMMENT, ParsedTree, parse_annotations, parse_at
+from phyloq.io.newick import COMMENT, ParsedTree, parse_at
 from phyloq.io.text import PathLike, label, read_text
 
 _NOTHING_MORE = re.compile(rf"(?:[\s;]++|{COMMENT})*+\Z")
@@ -98,7 +99,7 @@ def _history(comment: str, length: float) -> list[tuple[str, float]]:
         rest = length - sum(durations)
         durations.append(0.0 if -1e-6 * length < rest < 0 else rest)
         return list(zip([item.strip() for item in items[::2]], durations, strict=True))
-    if found := re.search(r"(?:^|[\]\s])\{([^{}]*)\}", comment):  # SIMMAP 1.0 starts at the young end.
+    if found := re.search(r"[\]\s:]\{([^{}]*)\}", comment):  # SIMMAP 1.0 starts at the young end.
         pieces = [piece.rpartition(",") for piece in reversed(found[1].split(":"))]
         return [(state.strip(), float(duration)) for state, _, duration in pieces]
     return []

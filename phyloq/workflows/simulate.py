@@ -13,7 +13,7 @@ from phyloq.core.findings import Table
 from phyloq.core.options import SimulateOptions
 from phyloq.core.random_trees import LATEST_DATE, random_tree
 from phyloq.core.tree import Tree
-from phyloq.io.alignments import fasta_pieces
+from phyloq.io.fasta import fasta_pieces
 from phyloq.io.newick import format_newick
 from phyloq.io.nexus import format_nexus
 from phyloq.io.tables import table_lines

@@ -6,7 +6,8 @@ from Bio import AlignIO
 
 from phyloq.core.alignment import DNA, PROTEIN, Alignment
 from phyloq.core.errors import InputError
-from phyloq.io.alignments import concatenate, fasta_pieces, read_alignment
+from phyloq.io.alignments import concatenate, read_alignment
+from phyloq.io.fasta import fasta_pieces
 
 CLEAN = [("one", b"ACGTACGTACGT"), ("two", b"ACGTAC-TACRT"), ("three", b"TCGTACGTAC-A")]
 FASTA = ">one\nACGTACGTACGT\n>two\nACGTAC-TACRT\n>three\nTCGTACGTAC-A\n"
@@ -24,6 +25,8 @@ SAME = {
     "RNA": FASTA.replace("T", "U"),
     **{f"missing as {mark}": FASTA.replace("-", mark) for mark in "NX?*~."},
     "relaxed PHYLIP": " 3 12\n" + ROWS,
+    "relaxed PHYLIP with CRLF": ("3 12\n\n" + ROWS).replace("\n", " \r\n").rstrip(),
+    "wide spaces": FASTA.replace("CG", "C\xa0G"),
     "strict PHYLIP": "3 12\none       ACGTACGTAC GT\ntwo       ACGTAC-TAC RT\nthree     TCGTACGTAC -A\n",
     "interleaved": "3 12\none ACGTAC\ntwo ACGTAC\nthree TCGTAC\n\nGTACGT\n-TACRT\nGTAC-A\n",
     "interleaved with names": "3 12 I\n" + BLOCKS,

@@ -5,7 +5,7 @@ from phyloq.core.errors import InputError
 from phyloq.core.findings import Table
 from phyloq.io.dates import calendar_date
 from phyloq.io.matrices import read_paml_matrix, read_state_matrix, read_state_values
-from phyloq.io.tables import Traits, read_table, write_table
+from phyloq.io.tables import Traits, read_table, table_lines, write_table
 
 CSV = "name,mass,place\n007,1.5,Asia\nSão Paulo,,New York\n1e5,2000.25,Asia\n"
 SAME = {
@@ -159,6 +159,13 @@ def test_written_tables_read_back_exactly(tmp_path):
     table = read_table(tmp_path / "t")
     assert table.names == names
     np.testing.assert_array_equal(table.numbers("x"), values)
+
+
+def test_cells_of_every_kind_are_written_with_all_their_digits():
+    numbers = [0.1 + 0.2, np.float64(1e-300), -np.inf, np.nan, None, 7]
+    rows = zip(numbers, ['a"b', "c", 0.5, None, True, np.int64(3)], strict=True)
+    expected = 'x\ty\n0.30000000000000004\t"a""b"\n1e-300\tc\n-inf\t0.5\n\t\n\tTrue\n7\t3\n'
+    assert "".join(table_lines(Table(["x", "y"], rows))) == expected
 
 
 def test_predictors_are_joined_by_state_name(save):

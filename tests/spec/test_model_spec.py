@@ -56,10 +56,27 @@ def test_numbers_and_text_are_what_the_user_meant(saved):
 
 
 def test_text_survives_writing_and_reading(saved, tmp_path):
-    words = ["NO", "007", "null", "~", "a: b", "São Paulo", "#1", "", "[x]"]
+    words = [
+        "NO",
+        "007",
+        "null",
+        "~",
+        "a: b",
+        "São Paulo",
+        "#1",
+        "",
+        "[x]",
+        '"\\',
+        "a\nb\x85",
+        "🌲",
+        "a, b",
+        "x\n",
+    ]
     section = {"states": words, "rate": np.float64(1e-7), "file": tmp_path / "in" / "x.csv"}
+    section |= {"by": {word: ["a"] for word in words}, "rows": [{"a": words}, ["b", []]], "none": {}}
     raw = read_yaml(saved(format_spec({"discrete": section}, tmp_path / "out")))[0]["discrete"]
     assert (raw["states"], float(raw["rate"]), raw["file"]) == (words, 1e-7, "../in/x.csv")
+    assert all(raw[key] == section[key] for key in ("by", "rows", "none"))
 
 
 @pytest.mark.parametrize(
