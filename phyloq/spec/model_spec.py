@@ -112,6 +112,11 @@ class ModelSpec:
     def uses(self, kind: str) -> bool:
         return any(kind in section.uses for section in self.sections.values())
 
+    def meaning(self) -> dict[str, Any]:
+        """Plain data for each key but `mcmc`, which is equal for specs that differ only in spelling."""
+        sections = {name: section.canonical(self.place[name]) for name, section in self.sections.items()}
+        return _with_numbers(msgspec.to_builtins(sections | {"tree": self.tree, "method": self.method}))
+
     def plan(self, inputs: Inputs) -> dict[str, Plan]:
         """A plan for each section that no other wraps."""
         wrapped = {name for section in self.sections.values() for name in section.wraps}
@@ -161,6 +166,18 @@ def specs_from_string(
         f"-m {text} is not a model for these inputs. Use ER, SYM or ARD for discrete traits, BM or OU for "
         "continuous ones, a string such as GTR+G4 with an alignment, or a spec whose name ends in .yaml."
     )
+
+
+def _with_numbers(value: Any) -> Any:
+    """0.001 and 1e-3 are one number, but 01 may be a state."""
+    if isinstance(value, dict):
+        return {key: _with_numbers(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_with_numbers(item) for item in value]
+    is_number = isinstance(value, str) and re.fullmatch(
+        r"(?!0\d)[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", value
+    )
+    return float(value) if is_number else value
 
 
 def _as_text(value: Any) -> Any:

@@ -7,7 +7,7 @@ the section against the inputs and returns a `Plan`. Only the plan's `build` may
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import msgspec
 import numpy as np
@@ -74,6 +74,10 @@ class Section(Struct):
     def alphabet(self, place: Place) -> Alphabet | None:
         """The alphabet to read alignments in, or None to tell it from the data."""
         return None
+
+    def canonical(self, place: Place) -> Self:
+        """The section in one spelling, where its keys allow several that mean the same."""
+        return self
 
     def random_tree(
         self, spec: "ModelSpec", options: SimulateOptions, rng: np.random.Generator

@@ -15,7 +15,7 @@ from phyloq.core.options import FitOptions
 from phyloq.core.version import __version__
 from phyloq.io.tables import table_lines
 from phyloq.io.text import write_pieces
-from phyloq.spec.model_spec import ModelSpec
+from phyloq.spec.model_spec import TRAIT_SECTIONS, ModelSpec, specs_from_string
 from phyloq.workflows import stopping
 from phyloq.workflows.allotment import allotted_memory
 from phyloq.workflows.fitting import hooks, run_job
@@ -78,7 +78,7 @@ def run_batch(run: Run, shared: Shared, folder: Path | None, command: Sequence[s
     # Alignments and columns may be added to a batch: each job compares its own with its last run.
     spec = shared.specs[0]
     if options.columns:
-        spec = replace(spec, raw={"string": options.model})
+        spec = specs_from_string(str(options.model), TRAIT_SECTIONS, ["any column"], free=options.free)[0]
     request = Request(replace(options, redo=False, columns=()), spec, shared.digests, command)
     with opened(request, outputs, OWN_SUFFIXES, rerun=True) as state:
         log.info("phyloq %s, seed %d", __version__, state.seed)

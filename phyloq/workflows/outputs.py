@@ -7,6 +7,7 @@ result file then takes both over, and the folder stays only if it has checkpoint
 import errno
 import fcntl
 import os
+import re
 import shutil
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -113,16 +114,24 @@ class Outputs:
             self.refuse_input(suffix)
         in_the_way = [s for s in suffixes if s not in owned and s != "log" and _has_content(self.path(s))]
         # A pipeline deletes a run's result to have it made again, and then only the log says whose they are.
-        if in_the_way and not ("log" in suffixes and _is_run_log(self.path("log"))):
+        if in_the_way and not ("log" in suffixes and _starts_with(self.path("log"), b"  phyloq ")):
             raise InputError(
                 f"{self.path(in_the_way[0])} exists, and is not from this run. Choose another --prefix, or "
                 f"give --redo to move it to {self.path('old')}/."
             )
-        for suffix in in_the_way:
+        for suffix in in_the_way + self._reports([*owned, *suffixes]):
             _move_into(self.path("old"), self.path(suffix))
         self._folder.mkdir(exist_ok=True)
         write_pieces(self.checkpoint(_OWNED), (f"{suffix}\n" for suffix in owned | dict.fromkeys(suffixes)))
         write_pieces(self.checkpoint(_PROVENANCE), [to_json({"format": FORMAT, "provenance": provenance})])
+
+    def _reports(self, suffixes: Sequence[str]) -> list[str]:
+        """The pages that `phyloq report` drew from these files, which go out of date with them."""
+        stems = {suffix.rpartition(".")[0] for suffix in suffixes if suffix.endswith(("json", "nwk"))}
+        pages = {
+            f"{name}.html".lstrip(".") for stem in stems for name in (stem, re.sub(r"\.?true$", "", stem))
+        }
+        return [page for page in pages if _starts_with(self.path(page), b'"generator" content="phyloq"')]
 
     def refuse_input(self, suffix: str) -> None:
         path = self.path(suffix)
@@ -162,8 +171,9 @@ class Outputs:
         """Move every file of earlier runs, and any others with these suffixes, into a folder."""
         # The result goes first, so that a move that is cut short never looks like a finished run.
         moving = list(
-            dict.fromkeys([self.result_suffix, *self.owned(), *suffixes, "html", f"{self.infix}checkpoint"])
+            dict.fromkeys([self.result_suffix, *self.owned(), *suffixes, f"{self.infix}checkpoint"])
         )
+        moving += self._reports(moving)
         for suffix in moving:
             self.refuse_input(suffix)
         for suffix in moving:
@@ -191,9 +201,10 @@ def _has_content(path: Path) -> bool:
     return path.exists() and path.stat().st_size > 0
 
 
-def _is_run_log(path: Path) -> bool:
+def _starts_with(path: Path, sign: bytes) -> bool:
+    """Whether the file has this near its start."""
     with suppress(OSError), path.open("rb") as stream:
-        return b"  phyloq " in stream.readline(100)
+        return sign in stream.read(250)
     return False
 
 

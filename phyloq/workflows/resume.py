@@ -62,9 +62,8 @@ class Request(Generic[Kind]):
         identity = {flag(name): value for name, value in self._settings("fit").items() if value}
         identity |= {f"the {role} file": digest for role, digest in inputs.items() if role != "model"}
         identity |= {
-            f"the model's {key}": hashlib.sha256(msgspec.json.encode(raw, order="sorted")).hexdigest()
-            for key, raw in self.spec.raw.items()
-            if key != "mcmc"
+            f"the model's {key}": hashlib.sha256(msgspec.json.encode(meaning, order="sorted")).hexdigest()
+            for key, meaning in self.spec.meaning().items()
         }
         identity |= {f"mcmc.{key}": value for key, value in mcmc.items() if key not in LIMITS}
         if getattr(self.options, "concatenate", False):

@@ -78,6 +78,33 @@ def test_deleting_the_result_lets_a_pipeline_run_it_afresh(command):
     assert Path("gene.phyloq.old/gene.phyloq.model.yaml").read_text() == model
 
 
+def test_other_spellings_of_a_spec_are_the_same_run(command):
+    Path("model.yaml").write_text("sequence: {model: HKY+G4, gamma_shape: 0.5}\nmethod: ml")
+    command("fit gene.fasta -t tree.nwk -m model.yaml")
+    Path("model.yaml").write_text("method: ML\ntree:\nsequence: {gamma_shape: 5e-1, model: HKY+G4, states: }")
+    assert "has finished" in command("fit gene.fasta -t tree.nwk -m model.yaml").err
+    Path("model.yaml").write_text("sequence: {model: HKY+G4, gamma_shape: 0.6}\nmethod: ml")
+    assert "the model's sequence" in command("fit gene.fasta -t tree.nwk -m model.yaml", status=2).err
+
+
+@pytest.mark.parametrize(
+    ("line", "change", "prefix"),
+    [
+        (FIT, " --ancestral", "gene.phyloq"),
+        (FIT, " --redo", "gene.phyloq"),
+        ("simulate -m JC --taxa 4 --prefix s", " --redo", "s.true"),
+        ("simulate -m JC --taxa 4 --prefix s --replicates 2", " --redo", "s.2"),
+    ],
+)
+def test_a_report_does_not_outlast_its_results(command, line, change, prefix):
+    command(line)
+    command(f"report {prefix}")
+    command(line)
+    assert Path(f"{prefix}.html").exists()
+    command(line + change)
+    assert [path.parent.suffix for path in Path().rglob(f"{prefix}.html")] == [".old"]
+
+
 def test_redo_keeps_every_old_file_and_leaves_others_alone(command):
     Path("gene.phyloq.notes.txt").write_text("mine")
     command(FIT + " --ancestral")
