@@ -19,7 +19,7 @@ def _read_sequences(path: PathLike) -> Sequences:
         return parse_fasta(data, fasta.end() - 1, source)
     from phyloq.io import phylip
 
-    if sequences := phylip.parse_single_lines(data, source):
+    if sequences := phylip.parse_regular(data, source):
         return sequences
     from phyloq.io import nexus, nexus_matrix
 

@@ -11,6 +11,7 @@ _UNSAFE = str.maketrans('[]"\n', "()' ")
 _ANNOTATION = re.compile(
     r'("[^"]*+"|[^,=&\[\]"]++)=(\{(?:"[^"]*+"|[^{}"]++|\{[^{}]*+\})*+\}|"[^"]*+"|[^,\]]*+)'
 )
+_NOT_FINITE = re.compile(r'(?:\{(?:[^"]*,)?)?-?(?:inf|nan)\b')
 _ITEM = re.compile(r'"[^"]*"|[^,{}]+')
 
 
@@ -40,10 +41,11 @@ def _quoted(text: str) -> str:
 
 
 def parse_annotations(comment: str) -> dict[str, Any]:
-    """The values in one node's comments. Nested lists are flattened."""
+    """The values in one node's comments. Nested lists are flattened, and what is not finite is left out."""
     return {
         key.strip('"'): list(map(_scalar, _ITEM.findall(value))) if value[:1] == "{" else _scalar(value)
         for key, value in _ANNOTATION.findall(comment)
+        if not _NOT_FINITE.match(value)
     }
 
 

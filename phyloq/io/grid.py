@@ -1,14 +1,13 @@
 """The header and rows of a delimited file, wherever in it they start."""
 
 import csv
-import io
 from collections import Counter
 from dataclasses import dataclass
 from itertools import islice
 
 from phyloq.core.errors import InputError
 from phyloq.io.numbers import MISSING, decimal_mark, is_number
-from phyloq.io.text import PathLike, label, read_text
+from phyloq.io.text import PathLike, iterate_lines, label, read_text
 
 _SAMPLE = 200
 _NAME_HEADINGS = {"name", "names", "taxon", "taxa", "species", "tip", "label", "id", "strain", "sample"}
@@ -29,12 +28,12 @@ def read_grid(path: PathLike) -> Grid:
     delimiter = _delimiter(text)
     if delimiter == " ":
         text = "\n".join(line.replace("\t", " ").strip() for line in text.split("\n"))
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(iterate_lines(text), delimiter=delimiter, skipinitialspace=True)
     rows: list[list[str]] = []
     lines, spans, last_line = [], [], 0
     try:
         for cells in reader:
-            row = [cell.strip() for cell in cells]
+            row = list(map(str.strip, cells))
             if reader.line_num > last_line + 1 and any(_swallows(cell, delimiter, rows) for cell in row):
                 raise csv.Error
             while row and not row[-1]:
@@ -54,7 +53,8 @@ def read_grid(path: PathLike) -> Grid:
             f"{source} is not a table. It needs a header, then rows with a name and at least one value, "
             "separated by commas, tabs or semicolons."
         )
-    if margin := min(next(index for index, cell in enumerate(row) if cell) for row in rows):
+    if not any(row[0] for row in rows):
+        margin = min(next(index for index, cell in enumerate(row) if cell) for row in rows)
         rows, spans = [row[margin:] for row in rows], [span - margin for span in spans]
     start = _find_header(rows[:_SAMPLE], lines, spans)
     header = rows[start] + [""] * (spans[start] - len(rows[start]))
@@ -70,7 +70,7 @@ def read_grid(path: PathLike) -> Grid:
                 "quotes."
             )
         if len(row) <= len(header) and row != rows[start]:
-            body.append(row + [""] * (len(header) - len(row)))
+            body.append(row if len(row) == len(header) else row + [""] * (len(header) - len(row)))
     sample = [cell for row in body[:_SAMPLE] for cell in row[1:_SAMPLE]]
     continental = delimiter == ";" and any("," in cell and is_number(cell) for cell in sample)
     return Grid(source, header, body, decimal_mark(sample) or ("," if continental else None))
@@ -84,7 +84,7 @@ def _swallows(cell: str, delimiter: str, rows: list[list[str]]) -> bool:
 
 def _delimiter(text: str) -> str:
     """The separator that splits the most lines. Commas also occur in numbers, so they lose a tie."""
-    lines = [line for line in islice(io.StringIO(text), _SAMPLE) if line.strip(" \t\n,;")]
+    lines = [line for line in islice(iterate_lines(text), _SAMPLE) if line.strip(" \t\n,;")]
     lines = [line for line in lines if not line.startswith("# ")] or lines
     bare = ["x".join(line.rstrip().split('"')[::2]) for line in lines]
     scores = {mark: sum(mark in line for line in bare) for mark in "\t;,"}

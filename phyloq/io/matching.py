@@ -144,7 +144,7 @@ def _join(names: tuple[str, ...], tables: Sequence[Traits]) -> Traits:
     columns: dict[str, tuple[str, ...]] = {}
     for table in tables:
         for heading, cells in table.columns.items():
-            if columns.setdefault(heading, cells) != cells:
+            if columns.setdefault(heading, cells) is not cells and columns[heading] != cells:
                 first = next(other for other in tables if heading in other.columns)
                 raise InputError(
                     f"{first.source} and {table.source} both have a column {show(heading)}, with different "

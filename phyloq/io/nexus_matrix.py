@@ -2,7 +2,7 @@
 
 import re
 import string
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +13,7 @@ from phyloq.io.names import require_distinct, show
 from phyloq.io.newick import QUOTED, unquote
 from phyloq.io.nexus import Command
 from phyloq.io.sequences import SYMBOLS, Sequences
-from phyloq.io.text import find
+from phyloq.io.text import iterate_lines
 
 _ALPHABETS = {"dna": DNA, "rna": DNA, "nucleotide": DNA, "protein": PROTEIN}
 _SET = re.compile(r"[({][^(){}\n]*+[)}]")
@@ -65,17 +65,11 @@ def _length(characters: str) -> int:
     return len(_SET.sub("?", characters) if "(" in characters or "{" in characters else characters)
 
 
-def _lines(text: str) -> Iterator[str]:
-    end = -1
-    while (start := end + 1) < len(text):
-        yield text[start : (end := find(text, "\n", start))]
-
-
 def _words(line: str, are_joined: bool) -> list[str]:
     """With `are_joined`, the words after the first may come as one."""
     if "'" in line or '"' in line or "(" in line or "{" in line:
         return _WORD.findall(line)
-    words = line.split(None, 1)
+    words = line.rstrip().split(None, 1)
     if len(words) == 2 and (" " in words[1] or "\t" in words[1] or not line.isascii()):
         words[1:] = ["".join(words[1].split())] if are_joined else words[1].split()
     return words
@@ -88,7 +82,7 @@ def _rows(body: str, num_sites: int, interleaved: bool, taxa: list[str]) -> tupl
     lengths: list[int] = []
     row_of: dict[str, int] = {}
     row = -1
-    for line in _lines(body):
+    for line in iterate_lines(body):
         if not (words := _words(line, interleaved)):
             continue
         if row < 0 or interleaved or lengths[row] >= num_sites:

@@ -8,13 +8,17 @@ from collections.abc import Callable
 from itertools import zip_longest
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from phyloq.core.errors import InputError
 from phyloq.io.names import show
 from phyloq.io.sequences import Sequences
+from phyloq.io.text import find
 
 HEADER = re.compile(r"\s*+([0-9]{1,12})[ \t]+([0-9]{1,12})([ \tA-Za-z0-9]*)$", re.MULTILINE)
-_NAME, _LINE_END = re.compile(rb"(\S++)[ \t]++"), re.compile(rb"[ \t]*+(?:[\r\n]\s*+|\Z)")
-_SPACES = dict.fromkeys(b" \t")
+_NAME = re.compile(rb"\s*+(\S++)[ \t]++")
+_BLANKS = b" \t\r"
 _Splitter = Callable[[str], list[str]]
 _SPLITTERS: tuple[_Splitter, ...] = (
     lambda line: line.split(None, 1),
@@ -30,22 +34,50 @@ class _Reading(NamedTuple):
     """The lines left over."""
 
 
-def parse_single_lines(data: bytearray, source: str) -> Sequences | None:
-    """The form that large files have, a name and an unbroken sequence on each line, read without a copy."""
-    header = re.match(rb"\s*+([0-9]{1,12})[ \t]+([0-9]{1,12})[ \t\r]*+\n\s*+", data)
+def parse_regular(data: bytearray, source: str) -> Sequences | None:
+    """The form that programs write large files in: relaxed names, and any further blocks set apart."""
+    header = re.match(rb"\s*+([0-9]{1,12})[ \t]+([0-9]{1,12})[ \t\r]*+\n", data)
     if not header or not data.isascii():
         return None
-    names, rows, view, position = [], [], memoryview(data), header.end()
-    while name := _NAME.match(data, position):
-        start, end = name.end(), name.end() + int(header[2])
-        line_end = _LINE_END.match(data, end) if end <= len(data) else None
-        if not line_end or any(data.find(space, start, end) >= 0 for space in b" \t\r\n"):
+    names, rows, widths = [], [], set()
+    view, end = memoryview(data), header.end()
+    for _ in range(int(header[1])):
+        if not (name := _NAME.match(data, end)):
             return None
+        start, end = name.end(), find(data, b"\n", name.end())
+        end -= data[end - 1] == ord("\r")
+        is_spaced = any(data.find(space, start, end) >= 0 for space in _BLANKS)
+        widths.add(len(data[start:end].translate(None, _BLANKS)) if is_spaced else end - start)
         names.append(name[1].decode())
         rows.append(view[start:end])
-        position = line_end.end()
-    is_whole = position == len(data) and len(names) == int(header[1])
-    return Sequences(source, names, rows, data) if is_whole else None
+    if len(widths) != 1 or not 0 <= (num_left := int(header[2]) - widths.pop()) * len(rows) <= len(data):
+        return None
+    rest = data[end:].translate(None, _BLANKS).rstrip()
+    if not rest and not num_left:
+        return Sequences(source, names, rows, data)
+    later = _join_blocks(rest, len(rows), num_left)
+    if later is None:
+        return None
+    return Sequences(
+        source, names, [memoryview(bytes(row) + more.data) for row, more in zip(rows, later, strict=True)]
+    )
+
+
+def _join_blocks(text: bytearray, num_rows: int, num_sites: int) -> NDArray[np.uint8] | None:
+    """Side by side, if each block is an empty line and then a line for each row, all of one length."""
+    joined, filled, start = np.empty((num_rows, num_sites), np.uint8), 0, 0
+    while text.startswith(b"\n\n", start):
+        width = find(text, b"\n", start + 2) - start - 2
+        end = start + 1 + num_rows * (width + 1)
+        if end > len(text) or filled + width > num_sites:
+            return None
+        block = np.frombuffer(text, np.uint8, end - start - 1, start + 1).reshape(num_rows, -1)
+        line_ends = block == ord("\n")
+        if np.count_nonzero(line_ends) != num_rows or not line_ends[:, 0].all():
+            return None
+        joined[:, filled : filled + width] = block[:, 1:]
+        filled, start = filled + width, end
+    return joined if (filled, start) == (num_sites, len(text)) else None
 
 
 def parse_phylip(lines: list[str], source: str) -> Sequences:
@@ -99,12 +131,7 @@ def _start(line: str, split: _Splitter) -> tuple[str, str]:
 
 
 def _unspaced(line: str) -> str:
-    return line.translate(_SPACES) if line.isascii() else "".join(line.split())
-
-
-def _unspaced_lines(lines: list[str]) -> list[str]:
-    text = "\n".join(lines)
-    return text.translate(_SPACES).split("\n") if text.isascii() else list(map(_unspaced, lines))
+    return line.replace(" ", "").replace("\t", "") if line.isascii() else "".join(line.split())
 
 
 def _interleaved(lines: list[str], num_rows: int, num_sites: int, split: _Splitter) -> _Reading:
@@ -114,7 +141,7 @@ def _interleaved(lines: list[str], num_rows: int, num_sites: int, split: _Splitt
     while length < num_sites and position < len(lines):
         block = lines[position : position + num_rows]
         named = all(split(line)[0].strip() == name for name, line in zip(names, block, strict=False))
-        blocks.append([_start(line, split)[1] for line in block] if named else _unspaced_lines(block))
+        blocks.append([_start(line, split)[1] if named else _unspaced(line) for line in block])
         position, length = position + num_rows, length + len(blocks[-1][0])
     return _Reading(names, ["".join(row) for row in zip_longest(*blocks, fillvalue="")], lines[position:])
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,8 +47,9 @@ class Traits:
     def take(self, rows: Sequence[int]) -> "Traits":
         if list(rows) == list(range(len(self.names))):
             return self
-        columns = {column: tuple([cells[row] for row in rows]) for column, cells in self.columns.items()}
-        return replace(self, names=tuple(self.names[row] for row in rows), columns=columns)
+        pick = itemgetter(*rows, 0)  # It gives a tuple only for several.
+        columns = {column: pick(cells)[:-1] for column, cells in self.columns.items()}
+        return replace(self, names=pick(self.names)[:-1], columns=columns)
 
     def rows(self, names: Sequence[str]) -> "Traits":
         """The named rows, in that order."""

@@ -117,6 +117,13 @@ def find(text: Any, mark: Any, start: int) -> int:
     return text.find(mark, start) % (len(text) + 1)
 
 
+def iterate_lines(text: str) -> Iterator[str]:
+    """Each line with its end, without a second copy of the text."""
+    end = 0
+    while (start := end) < len(text):
+        yield text[start : (end := text.find("\n", start) + 1 or len(text))]
+
+
 def place(source: str, text: str, position: int) -> str:
     """Name a position in a text for a message."""
     line, column = text.count("\n", 0, position) + 1, position - text.rfind("\n", 0, position)

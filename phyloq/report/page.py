@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Any
 
 import jinja2
+import msgspec
 
 from phyloq.report import clock, continuous, discrete, estimates, methods, plots, qt, sampling
 from phyloq.report.blocks import Listing, Section, text
@@ -28,7 +29,8 @@ def render(results: Results) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    environment.policies["json.dumps_kwargs"] = {}
+    environment.policies["json.dumps_function"] = lambda value: msgspec.json.encode(value).decode()
     return environment.get_template("page.html").render(
         name=results.prefix.absolute().parent.name if results.kind == "batch" else results.prefix.name,
         kind=_KINDS.get(data.get("method", ""), results.kind),

@@ -1,8 +1,8 @@
 """The files that a run left, read back."""
 
 import json
-import math
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,8 @@ from phyloq.core.tree import Tree
 from phyloq.io.text import read_text
 from phyloq.io.trees import read_annotated_tree
 from phyloq.workflows.outputs import FORMAT
+
+_MAX_DRAWS = 5000
 
 
 @dataclass(eq=False)
@@ -35,12 +37,13 @@ class Results:
         return trait["states"] if trait.get("column") == column else []
 
     def traces(self) -> tuple[list[str], list[Floats]]:
-        """The columns of the trace files, and the rows of each chain that has draws."""
+        """The columns of the trace files, and evenly thinned rows of each chain that has draws."""
         names, chains = [], []
         for chain in range(self.data["mcmc"]["chains"]):
             if (path := self.path(f"trace{chain + 1}.log")).exists():
-                header, *lines = read_text(path).rstrip("\n").split("\n")
-                names = header.split("\t")
+                with path.open(encoding="utf-8", errors="replace") as stream:
+                    names = stream.readline().rstrip("\n").split("\t")
+                    lines = list(islice(stream, 0, None, 1 + self.data["mcmc"]["draws"] // _MAX_DRAWS))
                 chains += [np.loadtxt(lines, ndmin=2)] if lines else []
         return names, chains
 
@@ -54,31 +57,20 @@ def load_results(prefix: Path) -> Results:
         if "jobs" in data:
             return Results(prefix, "batch", data)
         suffix = "nex" if "nex" in data["files"] else "nwk"
-        return Results(prefix, "fit", data, *_read_tree(f"{prefix}.{suffix}"))
+        return Results(prefix, "fit", data, *read_annotated_tree(f"{prefix}.{suffix}"))
     true = str(prefix).removesuffix(".true") + ".true"
     if Path(f"{true}.nwk").is_file():
         records = (Path(f"{true}.json"), Path(true.rsplit(".", 2)[0] + ".true.json"))  # Replicates share one.
         data = next((_read_json(path) for path in records if path.is_file()), {})
         data["spec"] = read_text(f"{true}.model.yaml")
         suffix = "nex" if Path(f"{true}.nex").is_file() else "nwk"
-        return Results(prefix, "simulation", data, *_read_tree(f"{true}.{suffix}"))
+        return Results(prefix, "simulation", data, *read_annotated_tree(f"{true}.{suffix}"))
     if (prefix / "summary.json").is_file():
         return Results(prefix / "summary", "batch", _read_json(prefix / "summary.json"))
     advice = "Give the --prefix of a finished fit or simulation."
     if Path(f"{prefix}.log").exists():
         advice = "That run has not finished; its own command resumes it."
     raise InputError(f"There is no {prefix}.json. {advice}")
-
-
-def _read_tree(path: str) -> tuple[Tree, dict[str, list[Any]]]:
-    """Values that are not finite, such as an interval with an open end, cannot be drawn."""
-
-    def can_draw(value: Any) -> bool:
-        items = value if isinstance(value, list) else [value]
-        return all(math.isfinite(item) for item in items if isinstance(item, float))
-
-    tree, annotations = read_annotated_tree(path)
-    return tree, {key: [x if can_draw(x) else None for x in values] for key, values in annotations.items()}
 
 
 def _read_json(path: Path) -> dict[str, Any]:

@@ -127,7 +127,7 @@ def _shades(key: str, values: Floats) -> dict[str, Any] | None:
     known = np.isfinite(values)
     if not known.any() or np.ptp(values[known]) == 0:
         return None
-    low, high = values[known].min(), values[known].max()
+    low, high = float(values[known].min()), float(values[known].max())
     index = np.where(known, ((values - low) / (high - low) * (_SHADES - 1)).round(), -1)
     shades = matplotlib.colormaps["plasma"](np.linspace(0.05, 0.85, _SHADES))
     colours = [matplotlib.colors.to_hex(shade) for shade in shades]
