@@ -15,6 +15,7 @@ from numba import types
 from numba.core import cgutils
 
 from phyloq.kernels.simd import (
+    INT32,
     INT64,
     Shape,
     Size,
@@ -33,7 +34,7 @@ from phyloq.kernels.simd import (
 )
 
 SCALE_BITS = 256
-_MOST_REGISTERS = 8
+MOST_REGISTERS = 8
 _MOST_UNROLLED = 8
 
 
@@ -118,11 +119,11 @@ def hold(_: Any, array: Any, offset: Any, layout: Any) -> Any:
     """A row matrix for repeated use: in registers where it fits, and otherwise a pointer to it."""
     row = Vectors(array.dtype, len(layout[2][0]), len(layout[2][1]))
     count = len(layout[0]) * row.count
-    kind = Vectors(array.dtype, count, row.width) if count <= _MOST_REGISTERS else types.CPointer(array.dtype)
+    kind = Vectors(array.dtype, count, row.width) if count <= MOST_REGISTERS else types.CPointer(array.dtype)
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         first = builder.gep(address(context, builder, array, args[0]), [args[1]])
-        if count > _MOST_REGISTERS:
+        if count > MOST_REGISTERS:
             return first
         places = [vector_at(builder, first, row.vector, index) for index in range(count)]
         return cgutils.pack_array(builder, [builder.load(place, align=1) for place in places])
@@ -141,6 +142,20 @@ def put_back(_: Any, array: Any, offset: Any, matrix: Any) -> Any:
                 builder.store(part, vector_at(builder, first, matrix.vector, index), align=1)
 
     return types.void(array, types.intp, matrix), emit
+
+
+@operation
+def prefetch_row(_: Any, array: Any, offset: Any, layout: Any) -> Any:
+    """Start to bring a row into the second-level cache."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        first = builder.gep(address(context, builder, array, args[0]), [args[1]])
+        kind = ir.FunctionType(ir.VoidType(), [first.type, INT32, INT32, INT32])
+        prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for line in range(0, len(layout[5]), 8):
+            builder.call(prefetch, [builder.gep(first, [INT64(line)]), INT32(0), INT32(2), INT32(1)])
+
+    return types.void(array, types.intp, layout), emit
 
 
 @operation

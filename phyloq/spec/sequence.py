@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
+import msgspec
 import numpy as np
 
 from phyloq.core.alignment import DNA, PROTEIN, Alignment, Alphabet, Partition
+from phyloq.core.errors import InputError
 from phyloq.core.settings import Setting
 from phyloq.core.site_model import SiteModel
 from phyloq.core.tree import Tree
@@ -71,6 +73,14 @@ class Spec(Section, Parameters):
         with place["states"].blamed():
             named = {"dna": DNA, "protein": PROTEIN}
             return named.get(self.states.lower()) or Alphabet.of_states(self.states)
+
+    def canonical(self, place: Place) -> Self:
+        try:
+            model = read_model(self.model or "auto", self.alphabet(place) or DNA, place)
+        except InputError:  # Its values suit another alphabet, or `plan` will say what is wrong.
+            return self
+        values = {key: np.asarray(setting.value).tolist() for key, setting in sorted(model.settings.items())}
+        return msgspec.structs.replace(self, model=f"{model.expanded()} {values}")
 
     def plan(self, place: Place, inputs: Inputs, spec: "ModelSpec") -> "SequencePlan":
         alignment = inputs.alignment
@@ -241,7 +251,7 @@ class SequencePlan(Plan):
             self.models[0].alphabet.num_states,
         )
         row = 8 * states * max(-(-model.num_classes // 4) * 4 for model in self.models)
-        block = min(num_tips * num_sites * row, max(1 << 26, 128 * num_tips * row))
+        block = min(num_tips * num_sites * row, max(1 << (26 if states <= 4 else 28), 128 * num_tips * row))
         searching = threads * num_tips * num_sites * row * (self.workflow == "search")
         return (
             5 * num_tips * num_sites

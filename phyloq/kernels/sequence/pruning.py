@@ -10,11 +10,13 @@ import numpy as np
 
 from phyloq.core.arrays import Floats, Ints
 from phyloq.kernels.elementary import LOG_2, split_log
-from phyloq.kernels.jit import kernel, subroutine
+from phyloq.kernels.jit import inline, kernel, subroutine
 from phyloq.kernels.products import (
+    MOST_REGISTERS,
     Layout,
     add_outer,
     hold,
+    prefetch_row,
     put_back,
     scaled_bits,
     small_classes,
@@ -36,6 +38,10 @@ from phyloq.kernels.simd import (
     where_nonzero,
 )
 
+BATCH = 16
+"""Rows whose shares of a large matrix's gradient are added at once."""
+_AHEAD = 4
+"""Rows. One long row's arithmetic fills the processor's window, so it cannot see the next loads itself."""
 _EIGHT = shape(1, 8)
 
 
@@ -73,6 +79,26 @@ class Workspace(NamedTuple):
     adjoints: Floats
     """[plane, slot, row]: the gradient for the messages."""
     site_bits: Floats
+    batch: Floats
+    """2 * BATCH rows."""
+
+
+@inline
+def _is_large(layout: Layout) -> bool:
+    """Whether a matrix must stay in memory, where it pays to touch less of it, and less often."""
+    return len(layout.states) * len(layout.row[0]) > MOST_REGISTERS
+
+
+@inline
+def _add_outers(layout: Layout, matrix: Any, adjoints: Any, products: Any, count: int) -> None:
+    """`add_outer` for `count` rows, with one column of the matrix at a time held in registers."""
+    length = len(layout.length)
+    for j in range(len(layout.states)):
+        column = load(matrix, j * length, layout.row)
+        for row in range(count):
+            state = load(products, row * length + j * len(layout.lanes), layout.classes)
+            column += load(adjoints, row * length, layout.row) * tile(state, layout.row[1])
+        store(matrix, j * length, column)
 
 
 @subroutine
@@ -89,11 +115,17 @@ def _climb(
     length, start = len(layout.length), block.start
     for step in range(num_steps):
         left, branch = plan.left[step], plan.branch[step]
-        matrix = hold(matrices, max(branch, 0) * length * len(layout.states), layout)
+        place = max(branch, 0) * length * len(layout.states)
+        matrix = hold(matrices, place, layout)
         if left < 0:
             for row in range(start[step], start[step + 1]):
-                x = load(process.profiles, block.pairs[row] * length, layout.row)
-                store(messages, row * length, transform_row(matrix, x, layout) if branch >= 0 else x)
+                code = block.pairs[row]
+                x = load(process.profiles, code * length, layout.row)
+                if branch >= 0 and _is_large(layout) and code < len(layout.states):
+                    x = load(matrices, place + code * length, layout.row)
+                elif branch >= 0:
+                    x = transform_row(matrix, x, layout)
+                store(messages, row * length, x)
                 scalings[row] = 0
             continue
         left_start, right_start = start[left], start[plan.right[step]]
@@ -122,6 +154,7 @@ def _descend(
     scalings: Any,
     adjoints: Any,
     gradients: Any,
+    batch: Any,
 ) -> None:
     length, start, zero = len(layout.length), block.start, full(messages, 0.0, layout.row)
     slot_length = (start[num_steps] - start[num_steps - 1]) * length
@@ -136,23 +169,41 @@ def _descend(
                     store(adjoints, plan.slot[child] * slot_length + row * length, zero)
             left_start, to_left = start[left], shifted(adjoints, plan.slot[left] * slot_length)
             right_start, to_right = start[right], shifted(adjoints, plan.slot[right] * slot_length)
+            waiting, products = 0, shifted(batch, BATCH * length)
             for row in range(start[step], start[step + 1]):
                 pair, adjoint = block.pairs[row], load(mine, row * length, layout.row)
                 first, second = pair & 0xFFFF, pair >> 16
+                if _is_large(layout):
+                    ahead = block.pairs[min(row + _AHEAD, start[step + 1] - 1)]
+                    prefetch_row(messages, (left_start + (ahead & 0xFFFF)) * length, layout)
+                    prefetch_row(messages, (right_start + (ahead >> 16)) * length, layout)
                 scaled = scalings[row] - scalings[left_start + first] - scalings[right_start + second]
                 if scaled:
                     adjoint *= tile(power_of_two(scaled_bits(scaled, layout.lanes)), layout.row[1])
                 x = load(messages, (left_start + first) * length, layout.row)
                 y = load(messages, (right_start + second) * length, layout.row)
                 if branch >= 0:
-                    gradient = add_outer(gradient, adjoint, x * y, layout)
+                    if _is_large(layout):
+                        store(batch, waiting * length, adjoint)
+                        store(products, waiting * length, x * y)
+                        waiting += 1
+                    else:
+                        gradient = add_outer(gradient, adjoint, x * y, layout)
                     adjoint = transform_row(matrix, adjoint, layout)
                 store(to_left, first * length, adjoint * y + load(to_left, first * length, layout.row))
                 store(to_right, second * length, adjoint * x + load(to_right, second * length, layout.row))
+                if waiting and (waiting == BATCH or row + 1 == start[step + 1]):
+                    _add_outers(layout, shifted(gradients, place), batch, products, waiting)
+                    waiting = 0
         elif branch >= 0:
             for row in range(start[step], start[step + 1]):
-                x = load(process.profiles, block.pairs[row] * length, layout.row)
-                gradient = add_outer(gradient, load(mine, row * length, layout.row), x, layout)
+                code, adjoint = block.pairs[row], load(mine, row * length, layout.row)
+                if _is_large(layout) and code < len(layout.states):
+                    column = place + code * length
+                    store(gradients, column, adjoint + load(gradients, column, layout.row))
+                else:
+                    x = load(process.profiles, code * length, layout.row)
+                    gradient = add_outer(gradient, adjoint, x, layout)
         put_back(gradients, place, gradient)
 
 
@@ -243,5 +294,6 @@ def prune(
                 shifted(work.scalings, plane * num_rows),
                 shifted(work.adjoints, plane * adjoint_plane),
                 shifted(out.matrices, plane * matrix_plane),
+                work.batch,
             )
     return log_likelihood

@@ -14,7 +14,7 @@ from phyloq.kernels.sequence import repeats
 from phyloq.kernels.sequence.repeats import MOST_PATTERNS, Plan
 from phyloq.models.threads import scratch, thread_map
 
-BLOCK_BYTES = 64 << 20
+BLOCK_BYTES, MOST_BLOCK_BYTES = 64 << 20, 256 << 20
 """What a block's messages would take if nothing repeated."""
 FEW_BLOCKS, LONG_BLOCK_BYTES = 8, 24 << 20
 """A longer alignment than this gets smaller blocks, so that several threads' blocks share the cache."""
@@ -118,10 +118,13 @@ class Graph:
 
     def __init__(self, patterns: Patterns, tree: Tree, merge: bool = True, threads: int = 1) -> None:
         self.parent, self.plan = tree.parent, plan_steps(tree, share_slots=merge)
-        column_bytes = tree.num_tips * patterns.alphabet.num_states * (32 if merge else 256)
+        num_states = patterns.alphabet.num_states
+        column_bytes = tree.num_tips * num_states * (32 if merge else 256)
         is_long = column_bytes * len(patterns) > FEW_BLOCKS * BLOCK_BYTES
         width = (LONG_BLOCK_BYTES if is_long else BLOCK_BYTES) // column_bytes
-        width = min(max(width, 128 if merge else 16), MOST_PATTERNS)
+        # Each block reads and writes every branch's matrices, which are as large as `num_states` rows each.
+        least = max(min(32 * num_states, MOST_BLOCK_BYTES // column_bytes), 128) if merge else 16
+        width = min(max(width, least), MOST_PATTERNS)
         edges = np.linspace(0, len(patterns), -(-len(patterns) // width) + 1).astype(int).tolist()
         num_steps, num_slots = len(self.plan.left), int(self.plan.slot.max()) + 1
 

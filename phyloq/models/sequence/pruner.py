@@ -9,7 +9,7 @@ import numpy as np
 
 from phyloq.core.arrays import Floats
 from phyloq.core.tree import Tree
-from phyloq.kernels.sequence.pruning import Block, Process, Workspace, prune
+from phyloq.kernels.sequence.pruning import BATCH, Block, Process, Workspace, prune
 from phyloq.kernels.simd import aligned_zeros
 from phyloq.models.sequence.patterns import Graph, Patterns
 from phyloq.models.sequence.transitions import Transitions
@@ -115,6 +115,7 @@ class Pruner:
             scratch("scalings", num_rows, np.int64),
             scratch("adjoints", planes * num_slots * width * length),
             scratch("site bits", width + 8),
+            scratch("batch", 2 * BATCH * length),
         )
 
 
