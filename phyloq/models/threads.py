@@ -4,10 +4,12 @@ import os
 import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cache
+from itertools import pairwise
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from phyloq.core.arrays import Floats
 from phyloq.kernels.simd import aligned_zeros
 
 Task = TypeVar("Task")
@@ -51,3 +53,10 @@ os.register_at_fork(after_in_child=_pool.cache_clear)
 def thread_map(function: Callable[[Task], Result], tasks: Sequence[Task], threads: int) -> Iterable[Result]:
     """Results in order. Tasks must not call this with several threads themselves."""
     return _pool(threads).map(function, tasks) if threads > 1 and len(tasks) > 1 else map(function, tasks)
+
+
+def even_slices(sizes: Floats, count: int) -> list[slice]:
+    """Up to `count` runs of items, whose sizes sum to about the same."""
+    ends = np.cumsum(sizes)
+    edges = np.searchsorted(ends - sizes / 2, np.linspace(0, ends[-1], count + 1))
+    return [slice(first, last) for first, last in pairwise(edges.tolist()) if first < last]

@@ -1,8 +1,9 @@
 """An alignment's distinct columns, and their graph of subtree repeats on a tree."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import count, pairwise
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,14 @@ from phyloq.core.arrays import Floats, Ints
 from phyloq.core.tree import Tree
 from phyloq.kernels.sequence import repeats
 from phyloq.kernels.sequence.repeats import MOST_PATTERNS, Plan
-from phyloq.models.threads import scratch, thread_map
+from phyloq.models.threads import even_slices, scratch, thread_map
 
 BLOCK_BYTES, MOST_BLOCK_BYTES = 64 << 20, 256 << 20
 """What a block's messages would take if nothing repeated."""
 FEW_BLOCKS, LONG_BLOCK_BYTES = 8, 24 << 20
 """A longer alignment than this gets smaller blocks, so that several threads' blocks share the cache."""
+VARIED, LEAST_SIZE = 0.4, 0.1
+"""There, a column counts in full if this share of it differs from the rest, and never for less than that."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,14 +121,6 @@ class Graph:
 
     def __init__(self, patterns: Patterns, tree: Tree, merge: bool = True, threads: int = 1) -> None:
         self.parent, self.plan = tree.parent, plan_steps(tree, share_slots=merge)
-        num_states = patterns.alphabet.num_states
-        column_bytes = tree.num_tips * num_states * (32 if merge else 256)
-        is_long = column_bytes * len(patterns) > FEW_BLOCKS * BLOCK_BYTES
-        width = (LONG_BLOCK_BYTES if is_long else BLOCK_BYTES) // column_bytes
-        # Each block reads and writes every branch's matrices, which are as large as `num_states` rows each.
-        least = max(min(32 * num_states, MOST_BLOCK_BYTES // column_bytes), 128) if merge else 16
-        width = min(max(width, least), MOST_PATTERNS)
-        edges = np.linspace(0, len(patterns), -(-len(patterns) // width) + 1).astype(int).tolist()
         num_steps, num_slots = len(self.plan.left), int(self.plan.slot.max()) + 1
 
         def number(part: slice) -> tuple[slice, Ints, Ints]:
@@ -137,9 +132,22 @@ class Graph:
             )
             return part, start, pairs[: start[-1]].copy()
 
-        self.blocks = list(
-            thread_map(number, [slice(*pair) for pair in pairwise(edges)], threads if is_long else 1)
-        )
+        parts = _divide(patterns, merge)
+        self.blocks = list(thread_map(number, parts, threads if len(parts) > FEW_BLOCKS else 1))
+
+
+def _divide(patterns: Patterns, merge: bool) -> list[slice]:
+    num_tips, num_states = len(patterns.codes), patterns.alphabet.num_states
+    column_bytes = num_tips * num_states * (32 if merge else 256)
+    is_long = column_bytes * len(patterns) > FEW_BLOCKS * BLOCK_BYTES
+    width = (LONG_BLOCK_BYTES if is_long else BLOCK_BYTES) // column_bytes
+    # Each block reads and writes every branch's matrices, which are as large as `num_states` rows each.
+    least = max(min(32 * num_states, MOST_BLOCK_BYTES // column_bytes), 128) if merge else 16
+    width, sizes = min(max(width, least), MOST_PATTERNS), np.ones(len(patterns))
+    if is_long and merge:  # A column in which few sequences stand out adds few rows.
+        unusual = 1 - patterns.counts.max(axis=0) / patterns.counts.sum(axis=0)
+        sizes = (unusual / VARIED).clip(max(LEAST_SIZE, width / (MOST_PATTERNS - 1)), 1).clip(max=1)
+    return even_slices(sizes, math.ceil(sizes.sum() / width))
 
 
 def plan_steps(tree: Tree, share_slots: bool) -> Plan:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from phyloq.kernels.sequence.pruning import BATCH, Block, Process, Workspace, pr
 from phyloq.kernels.simd import aligned_zeros
 from phyloq.models.sequence.patterns import Graph, Patterns
 from phyloq.models.sequence.transitions import Transitions
-from phyloq.models.threads import PerThread, scratch, thread_map
+from phyloq.models.threads import PerThread, even_slices, scratch, thread_map
 
 MOST_SHARES = 32
 LEAST_SHARE = 2_000_000
@@ -55,8 +54,8 @@ class Pruner:
         num_rows, num_states = sum(len(block.pairs) for block in self._blocks), patterns.alphabet.num_states
         self.work = num_rows * num_states**2
         limits = MOST_SHARES, len(self._blocks), self.work // LEAST_SHARE, num_rows // (50 * tree.num_nodes)
-        edges = np.linspace(0, len(self._blocks), max(min(limits), 1) + 1).astype(int)
-        self._shares = [self._blocks[first:last] for first, last in pairwise(edges)]
+        costs = np.array([len(block.pairs) + num_states * tree.num_nodes for block in self._blocks], float)
+        self._shares = [self._blocks[part] for part in even_slices(costs, max(min(limits), 1))]
         self._sides: PerThread[_Side] = PerThread()
         self._workspaces: PerThread[Workspace] = PerThread()
 
