@@ -18,7 +18,7 @@ from phyloq.models.clock.setup import DISPERSION, RATE, Start
 from phyloq.models.clock.tree_priors import TREE_PRIORS, TreePrior
 from phyloq.models.model import Model
 from phyloq.models.priors import log_density
-from phyloq.search.dating.bias import rate_correction
+from phyloq.search.dating.bias import rate_correction, towards_trend
 from phyloq.search.dating.poisson import Dating, date_counts
 from phyloq.search.dating.polytomies import resolve_typical
 from phyloq.search.dating.preparation import Prepared, prepare_dating, prepare_fixed
@@ -157,7 +157,8 @@ def estimate(run: Run, job: Job) -> Fit | None:
     resolving = plan.section.polytomies == "resolve"
     factor = rate_correction(best, prepared.given, setup.calendar, prepared.excess, resolving)
     # That is the bias of a strict clock's rate. A relaxed clock's maximum has another, of either sign.
-    rate = factor * (best.rate if setup.relaxed else uncorrected)
+    unbiased = factor * (best.rate if setup.relaxed else uncorrected)
+    rate, trend = towards_trend(best.counts, setup.calendar, unbiased, prepared.excess)
     log.info("The rate of joint ML, %.4g, is corrected to %.4g for its bias.", uncorrected, rate)
     plan.setup = replace(setup, corrected=(*plan.setup.corrected, RATE))
     _start_from(job, date_counts(best.counts, setup.calendar, rate), excess, {})
@@ -165,6 +166,13 @@ def estimate(run: Run, job: Job) -> Fit | None:
     fit = Fit.from_estimate(model, maximise(model, _without_clock(model, found.values)))
     fit.converged &= found.converged
     fit.parameters[RATE] |= {"uncorrected": uncorrected, "uncorrected_log_likelihood": found.log_likelihood}
+    fit.parameters[RATE]["trend"] = trend
+    if rate > unbiased:
+        fit.findings.notes.append(
+            f"Close relatives suggest a rate of {unbiased:.3g}, but the root-to-tip trend {trend:.3g}, which "
+            "is more than chance explains. Small errors in dates or topology slow the first, so the rate "
+            "was raised towards the second; `bias_correction: false` gives the likelihood's own maximum."
+        )
     return fit
 
 
@@ -183,6 +191,8 @@ def finish(run: Run, job: Job, fit: Fit) -> None:
             drawn = np.array([clock.ages(draw) for draw in fit.draws])
             ages, limits = np.median(drawn, 0), highest_density(drawn)
             fit.tree = fit.tree.with_lengths(np.append(ages[fit.tree.parent[:-1]] - ages[:-1], 0.0))
+        held, values = clock.held_at(ages, fit.values)  # As the written tree and model will give it.
+        fit.log_likelihood = Model(held, fit.model.components).log_likelihood(values)
     elif not job.fix_lengths:
         limits = add_clock_intervals(plan, fit)
     fit.findings.add(describe_dating(plan, fit.tree, ages, rates, limits))

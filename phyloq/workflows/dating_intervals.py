@@ -28,18 +28,17 @@ def add_clock_intervals(plan: ClockPlan, fit: Fit) -> tuple[Floats, Floats]:
     ages, rate = cast(StrictClock, fit.model.provider).ages(fit.values), float(fit.values[RATE][0])
     # A strict clock's intervals also widen with the scatter that the data show.
     excess = float(fit.values[DISPERSION][0] * counts.sites.mean()) if setup.relaxed else prepared.excess
-    # A correction for bias rests on a guess at the tree's shape, and may be off by half of itself.
-    doubt = None if setup.rate.fixed else np.log(fit.parameters[RATE].get("uncorrected", rate) / rate) / 2
-    factor, youngest, oldest = clock_intervals(counts, calendar, ages, rate, excess, doubt)
+    doubts = None if setup.rate.fixed else _doubts(fit.parameters[RATE])
+    factors, youngest, oldest = clock_intervals(counts, calendar, ages, rate, excess, doubts)
     root = np.array([youngest[-1], oldest[-1]])
-    spread = np.exp(np.hypot(np.log(factor), QUANTILE * np.sqrt((1 + excess) / (counts.changes.sum() + 1))))
+    spreads = np.hypot(np.log(factors), QUANTILE * np.sqrt((1 + excess) / (counts.changes.sum() + 1)))
     ends = {
         f"tree.root_{calendar.unit}": calendar.reported(root),
         "tree.height": root - ages.min(),
-        "tree.length": fit.parameters["tree.length"]["estimate"] * np.array([1 / spread, spread]),
+        "tree.length": fit.parameters["tree.length"]["estimate"] * np.exp(spreads * [1, -1]),
     }
     if not setup.rate.fixed:
-        ends[RATE] = rate * np.array([1 / factor, factor])
+        ends[RATE] = rate * factors
     if setup.relaxed and not setup.dispersion.fixed:
         ends[DISPERSION] = np.array(excess_interval(excess, counts.tree.num_tips)) / counts.sites.mean()
     for name, pair in ends.items():
@@ -51,22 +50,27 @@ def add_clock_intervals(plan: ClockPlan, fit: Fit) -> tuple[Floats, Floats]:
     return youngest, oldest
 
 
+def _doubts(rate: dict[str, float]) -> Floats:
+    """A correction may be off by half of itself, and a steeper root-to-tip slope may be the truth."""
+    estimate = rate["estimate"]
+    half = abs(np.log(rate.get("uncorrected", estimate) / estimate)) / 2
+    return np.array([half, half + np.log(max(rate.get("trend", estimate) / estimate, 1.0))])
+
+
 def add_other_intervals(run: Run, job: Job, fit: Fit) -> None:
     """Find them at the fitted ages, and widen the traits' by refitting at each end of the rate's."""
     from phyloq.workflows.intervals import add_intervals
 
     clock = cast(StrictClock, fit.model.provider)
-    start = replace(clock.start, ages=clock.ages(fit.values), values=fit.values)
-    held = type(clock)(clock.tree, replace(clock.setup, fixed_ages=True), start)
-    values = fit.values | {each.name: each.value for each in held.parameters if not each.transform.size}
+    held, values = clock.held_at(clock.ages(fit.values), fit.values)
     add_intervals(run, job, replace(fit, model=Model(held, fit.model.components), values=values))
     traits, rate = [part for part in fit.model.components if not part.in_substitutions], fit.parameters[RATE]
     if not traits or "lower" not in rate:
         return
     prepared, ends = cast(ClockPlan, job.plans["clock"]).prepared, []
     assert prepared is not None
-    stretch = min(rate["upper"] / rate["estimate"], LARGEST_STRETCH)
-    for end in (rate["estimate"] / stretch, rate["estimate"], rate["estimate"] * stretch):
+    rates = np.array([rate["lower"], rate["estimate"], rate["upper"]])
+    for end in rates.clip(rates[1] / LARGEST_STRETCH, rates[1] * LARGEST_STRETCH).tolist():
         durations = date_counts(prepared.dating.counts, clock.setup.calendar, end, 0.1).expected / end
         model = Model(FixedBranches(clock.tree.with_lengths(durations)), traits)
         ends.append(model.summarise(maximise(model, fit.values).values))

@@ -84,10 +84,11 @@ def test_a_joint_model_recovers_what_it_simulated(serial, model, options):
     assert root + tree.depths()[:30] == pytest.approx(serial.truth.traits["date"], abs=1e-6)
 
 
+@pytest.mark.parametrize("options", [{}, BRIEF], ids=["ml", "mcmc"])
 @pytest.mark.parametrize("model", ["strict", "relaxed"])
-def test_the_written_model_and_tree_give_the_likelihood_again(serial, model, tmp_path):
+def test_the_written_model_and_tree_give_the_likelihood_again(serial, model, options, tmp_path):
     prefix = str(tmp_path / "fit")
-    first = serial.fit({"dates": "date", "model": model}, prefix=prefix)
+    first = serial.fit({"dates": "date", "model": model}, prefix=prefix, **options)
     again = phyloq.fit(**serial.inputs(model=prefix + ".model.yaml", tree=prefix + ".nwk", fix_lengths=True))
     assert again.log_likelihood == pytest.approx(first.log_likelihood, abs=1e-3)
     assert estimate(again, "tree.root_date") == pytest.approx(estimate(first, "tree.root_date"))
@@ -213,5 +214,6 @@ def test_influenza(shared_data):
     files = {"traits": folder / "traits.csv", "tree": folder / "tree.nwk"}
     result = phyloq.fit(folder / "alignment.fasta", model=spec, **files, **QUIET)
     assert 2.0e-3 < estimate(result, "clock.rate") < 3.3e-3
+    assert 1964 < estimate(result, "tree.root_date") < 1968
     assert covers(result, "tree.root_date", 1964.6)  # TreeTime's.
     assert result.tests["clock.temporal_signal"]["p_value"] < 0.01

@@ -19,18 +19,18 @@ WIDEST = 10.0
 
 
 class ClockIntervals(NamedTuple):
-    rate_factor: float
-    """The rate's interval runs from the rate over this to the rate times this."""
+    rate_factors: Floats
+    """The ends of the rate's interval, over the rate."""
     youngest: Floats
     oldest: Floats
 
 
 def clock_intervals(
-    counts: Counts, calendar: Calendar, ages: Floats, rate: float, excess: float, doubt: float | None
+    counts: Counts, calendar: Calendar, ages: Floats, rate: float, excess: float, doubts: Floats | None
 ) -> ClockIntervals:
     """For counts whose variance is 1 + `excess` times their mean.
 
-    `doubt` widens the interval of the rate's logarithm, in quadrature. It is None if the rate is known.
+    `doubts` widen the lower and upper half of the log rate's interval, in quadrature. A known rate has None.
     """
     means, variances = calendar.moments(counts.tree)
     # A branch without a change may still have taken some time.
@@ -40,14 +40,14 @@ def clock_intervals(
     )
     quantile = QUANTILE * np.sqrt(1 + excess)
     sampling = quantile * np.sqrt(regression.rate_variance) / rate
-    factor = 1.0 if doubt is None else np.exp(min(np.hypot(sampling, doubt), WIDEST))
+    factors = np.ones(2) if doubts is None else np.exp(np.hypot(sampling, doubts).clip(max=WIDEST) * [-1, 1])
     own = quantile * np.sqrt(regression.age_variances(rate))
     # A change of rate stretches each age about that of the dated nodes which it is reckoned from.
-    shifts = np.multiply.outer([factor - 1, 1 / factor - 1], ages + regression.total.date)
+    shifts = np.multiply.outer(1 / factors - 1, ages + regression.total.date)
     least, greatest = age_limits(counts.tree, calendar)
     youngest = np.maximum(ages - np.hypot(own, shifts.min(0)), least)
     oldest = np.minimum(ages + np.hypot(own, shifts.max(0)), greatest)
-    return ClockIntervals(float(factor), np.minimum(youngest, ages), np.maximum(oldest, ages))
+    return ClockIntervals(factors, np.minimum(youngest, ages), np.maximum(oldest, ages))
 
 
 def excess_interval(excess: float, num_tips: int) -> tuple[float, float]:

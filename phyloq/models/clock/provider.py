@@ -67,6 +67,12 @@ class StrictClock(Provider):
             raise ValueError("a clock keeps the topology that it was prepared on")
         return type(self)(tree, self.setup, self.start)
 
+    def held_at(self, ages: Floats, values: Values) -> tuple[Self, Values]:
+        """The clock of an ML fit with these ages fixed, and `values` as that clock needs them."""
+        setup = replace(self.setup, fixed_ages=True, sampling=False)
+        clock = type(self)(self.tree, setup, replace(self.start, ages=ages, values=values))
+        return clock, values | {AGES: np.empty(0)}
+
     def ages(self, values: Values) -> Floats:
         """Of every node."""
         return self._ages.all_ages(values[AGES])

@@ -69,6 +69,12 @@ class Regression:
     def on(cls, counts: Counts, calendar: Calendar, rate: float) -> "Regression":
         return cls.of(counts, *calendar.moments(counts.tree), rate)
 
+    @classmethod
+    def ordinary(cls, counts: Counts, calendar: Calendar, rooted: bool = True) -> "Regression":
+        """Root-to-tip regression, which is what is left when only the tips' own branches vary."""
+        on_tips = np.where(np.arange(counts.tree.num_nodes) < counts.tree.num_tips, 1.0, 0.0)
+        return cls.of(counts, *calendar.moments(counts.tree), 0.0, rooted, on_tips)
+
     @property
     def rate_variance(self) -> float:
         return float(1 / max(self.total.date_squares[-1], 1e-300))

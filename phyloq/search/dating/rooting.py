@@ -48,7 +48,7 @@ def best_root(counts: Counts, calendar: Calendar, rate: float | None, resolving:
     ranked = np.argsort(costs, kind="stable")[: tree.root - empty.sum()]
     close = ranked[costs[ranked] <= costs.min() + MARGIN * max(costs.min() / tree.num_tips, 1.0)]
     candidates = close[: min(max(TIPS_IN_ALL // tree.num_tips, FEWEST), MOST)].tolist()
-    candidates.append(_root_to_tip_root(counts, calendar, rate))
+    candidates.append(int(Regression.ordinary(counts, calendar, rooted=False).root_costs(rate)[0].argmin()))
     best, ends = -1, np.column_stack((places[ranked], places[tree.parent[ranked]]))
     while (better := min(candidates, key=lambda node: date(node)[0].deviance)) != best:
         best = better
@@ -58,13 +58,6 @@ def best_root(counts: Counts, calendar: Calendar, rate: float | None, resolving:
     shares = np.zeros(rooted.tree.num_nodes)
     shares[list(rooted.basal_pair)] = dating.expected[list(dating.counts.basal_pair)]
     return rooted.on(rooted.tree.with_lengths(rooted.shared(rooted.tree.lengths, shares)))
-
-
-def _root_to_tip_root(counts: Counts, calendar: Calendar, rate: float | None) -> int:
-    """The root of ordinary regression, which is what is left when only the tips' own branches vary."""
-    ages, variances = calendar.moments(counts.tree)
-    on_tips = np.where(np.arange(counts.tree.num_nodes) < counts.tree.num_tips, 1.0, 0.0)
-    return int(Regression.of(counts, ages, variances, 0.0, False, on_tips).root_costs(rate)[0].argmin())
 
 
 def temporal_signal(counts: Counts, calendar: Calendar) -> tuple[float, float]:

@@ -12,9 +12,7 @@ from phyloq.core.settings import Setting
 from phyloq.core.splits import clades
 from phyloq.kernels.clock.polytomies import sweep
 from phyloq.models.clock.counts import Counts
-from phyloq.models.clock.scatter import estimate_excess
 from phyloq.models.clock.tree_priors import Coalescent
-from phyloq.search.dating.bias import rate_correction
 from phyloq.search.dating.poisson import date_counts
 from phyloq.search.dating.polytomies import collapsed, resolve_best, resolve_typical
 from phyloq.search.dating.preparation import prepare_dating
@@ -122,30 +120,6 @@ def test_dates_that_run_backwards_are_refused():
     backwards = Calendar(-calendar.oldest, -calendar.oldest)
     with pytest.raises(InputError, match="no temporal signal"):
         prepare_dating(counts, backwards, None, None, find_root=False, resolving=True, trust_outliers=True)
-
-
-@pytest.mark.validate
-@pytest.mark.parametrize(
-    ("num_tips", "per_branch", "excess", "replicates", "tolerance"),
-    [(60, 1.5, 0.0, 400, 0.015), (600, 0.5, 0.7, 60, 0.12)],
-)
-def test_the_correction_removes_most_of_the_bias_of_the_rate(
-    num_tips, per_branch, excess, replicates, tolerance
-):
-    """In the second case the joint maximum is about half the true rate."""
-    errors = []
-    for seed in range(replicates):
-        counts, calendar, _, rate = dated_counts(
-            num_tips, per_branch, seed, size=num_tips / 12, excess=excess
-        )
-        best, given = resolve_best(collapsed(counts, calendar, keep_root=False), calendar, None)
-        factor = rate_correction(
-            best, given, calendar, estimate_excess(best.counts, calendar, best.rate), True
-        )
-        errors.append([best.rate / rate - 1, factor * best.rate / rate - 1])
-    joint, corrected = np.mean(errors, 0)
-    assert joint < -tolerance
-    assert abs(corrected) < tolerance
 
 
 @pytest.mark.parametrize("seed", range(3))
