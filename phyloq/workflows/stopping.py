@@ -1,6 +1,7 @@
 """SIGTERM and Ctrl-C: a process stops at once, unless it has asked for time to save its work."""
 
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -49,6 +50,9 @@ def handling_signals() -> Iterator[None]:
     }
     for number in previous:
         signal.signal(number, receive)
+    # Python prints and drops what a finaliser raises. The next `check` raises the interruption again.
+    show = sys.unraisablehook
+    sys.unraisablehook = lambda lost: None if lost.exc_type is Interrupted else show(lost)
     try:
         yield
     except Exception:
@@ -57,7 +61,7 @@ def handling_signals() -> Iterator[None]:
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
-        state.received, state.deferring = 0, False
+        sys.unraisablehook, state.received, state.deferring = show, 0, False
 
 
 @contextmanager
