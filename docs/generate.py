@@ -22,7 +22,7 @@ COMMANDS_END = """\
 |---|---|
 | is the same | An interrupted run resumes with its recorded seed, and a finished one is printed. |
 | has other threads, MCMC limits or requested outputs | The run continues. Earlier outputs are kept. |
-| differs in anything else | It is refused, and the difference is named. Inputs are compared by content. |
+| differs in anything else | It is refused, naming the difference. Only content and meaning count. |
 | has `--redo` | The old files move to `PREFIX.old/`, and the run starts again. |
 
 No command overwrites its inputs or a file that it did not write, and one prefix takes one run at a time.

@@ -31,7 +31,10 @@ def _format(value: Any) -> str:
     if isinstance(value, str):
         return _quoted(value)
     if isinstance(value, (list, tuple, np.ndarray)):
-        return "{" + ",".join([_format(item) for item in value]) + "}"
+        try:
+            return "{" + ("%.10g," * len(value) % tuple(value))[:-1] + "}"
+        except TypeError:
+            return "{" + ",".join([_format(item) for item in value]) + "}"
     return f"{value:.10g}"
 
 

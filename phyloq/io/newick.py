@@ -79,8 +79,8 @@ def unquote(word: str) -> str:
     return word[1:-1].replace("''", "'") if word[0] == "'" else word[1:-1]
 
 
-def quote(name: str) -> str:
-    return name if _PLAIN.fullmatch(name) else "'" + name.replace("'", "''") + "'"
+def quote(name: str, plain: re.Pattern[str] = _PLAIN) -> str:
+    return name if plain.fullmatch(name) else "'" + name.replace("'", "''") + "'"
 
 
 def parse_newick(text: str, source: str = "the tree") -> Tree:

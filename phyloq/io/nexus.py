@@ -8,7 +8,7 @@ from typing import Any
 from phyloq.core.errors import InputError
 from phyloq.core.rooting import looks_unrooted
 from phyloq.core.tree import Tree
-from phyloq.io.newick import COMMENT, QUOTED, ParsedTree, format_newick, parse_at, unquote
+from phyloq.io.newick import COMMENT, QUOTED, ParsedTree, format_newick, parse_at, quote, unquote
 from phyloq.io.text import find, place
 
 _NAME = re.compile(r"""\s*+([^\s;\['"]*+)\s*+""")
@@ -16,6 +16,7 @@ _BRACKET = re.compile(r"[\[\]]")
 _QUOTED = re.compile(QUOTED)
 _WORD = re.compile(rf"{QUOTED}|[=,]|[^\s=,]+")
 _TREE = re.compile(rf"""(?:[^;\['"]++|{COMMENT}|(?<!\w)(?:{QUOTED}))*+(?=;)""")
+_PLAIN = re.compile(r"(?![0-9.eE]+$)[A-Za-z0-9_.]+")
 _TREE_NAME = re.compile(rf"(?:{QUOTED}|{COMMENT}|[^=(\[]++)*+=")
 
 
@@ -108,9 +109,7 @@ def parse_trees(text: str, source: str) -> Iterator[ParsedTree]:
 
 def quote_word(name: str) -> str:
     """NEXUS has more punctuation than Newick. Underscores stay bare, as R's ape keeps quotes."""
-    return (
-        name if re.fullmatch(r"(?![0-9.eE]+$)[A-Za-z0-9_.]+", name) else "'" + name.replace("'", "''") + "'"
-    )
+    return quote(name, _PLAIN)
 
 
 def format_nexus(tree: Tree, annotations: Mapping[str, Sequence[Any]] | None = None) -> str:
@@ -120,11 +119,15 @@ def format_nexus(tree: Tree, annotations: Mapping[str, Sequence[Any]] | None = N
     if tree.labels:  # FigTree would stop to ask what bare labels mean.
         values = {"label": [_number_or_text(text) for text in tree.labels]} | values
     bare = Tree(tree.names, tree.parent, tree.lengths)
-    taxa = "".join(f"\t\t{name}\n" for name in names)
     rooting = "[&U]" if looks_unrooted(tree) else "[&R]"
+    return f"{trees_opening(names)}\ttree phyloq = {rooting} {format_newick(bare, values, names)}\nend;\n"
+
+
+def trees_opening(words: Sequence[str]) -> str:
+    """A file as far as the inside of its trees block."""
+    taxa = "".join(f"\t\t{word}\n" for word in words)
     return (
-        f"#NEXUS\nbegin taxa;\n\tdimensions ntax={tree.num_tips};\n\ttaxlabels\n{taxa}\t;\nend;\n"
-        f"begin trees;\n\ttree phyloq = {rooting} {format_newick(bare, values, names)}\nend;\n"
+        f"#NEXUS\nbegin taxa;\n\tdimensions ntax={len(words)};\n\ttaxlabels\n{taxa}\t;\nend;\nbegin trees;\n"
     )
 
 

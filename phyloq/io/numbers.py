@@ -14,7 +14,7 @@ from phyloq.io.names import show
 MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null", "none", "-", "."})
 """Among numbers and dates, in lower case."""
 
-_PLAIN = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?")
+PLAIN_NUMBER = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?")
 _PLAIN_CHARACTERS = re.compile(r"[-+.0-9eE]*+")
 _GROUPED = {
     mark: re.compile(rf"[+-]?[1-9][0-9]{{0,2}}(?:[{other} '’\xa0\u202f][0-9]{{3}})+(?:[{mark}][0-9]*)?")
@@ -43,11 +43,11 @@ def _read(cell: str, mark: str) -> float | None:
     elif mark == "," and "." in cell:
         return None
     cell = cell.replace(mark, ".")
-    return float(cell) if _PLAIN.fullmatch(cell) else None
+    return float(cell) if PLAIN_NUMBER.fullmatch(cell) else None
 
 
 def is_number(cell: str) -> bool:
-    return bool(_PLAIN.fullmatch(cell)) or _read(cell, ".") is not None or _read(cell, ",") is not None
+    return bool(PLAIN_NUMBER.fullmatch(cell)) or _read(cell, ".") is not None or _read(cell, ",") is not None
 
 
 def decimal_mark(cells: Sequence[str]) -> str | None:
@@ -72,7 +72,7 @@ def parse_numbers(cells: Sequence[str], where: Callable[[int], str], usual_mark:
                 return values
     values = np.full(len(cells), np.nan)
     for row, cell in enumerate(cells):
-        if mark == "." and _PLAIN.fullmatch(cell):
+        if mark == "." and PLAIN_NUMBER.fullmatch(cell):
             readings = {float(cell)}
         elif cell.lower() in MISSING:
             continue

@@ -8,7 +8,7 @@ import numpy as np
 from phyloq.core.arrays import Floats
 from phyloq.core.tree import Tree
 from phyloq.io.newick import layout
-from phyloq.io.nexus import quote_word
+from phyloq.io.nexus import quote_word, trees_opening
 
 
 def trace_lines(names: Sequence[str], rows: Floats, spacing: int) -> Iterator[str]:
@@ -22,17 +22,14 @@ def tree_trace_lines(
     names: Sequence[str], trees: Iterable[Tree], spacing: int, rooted: bool
 ) -> Iterator[str]:
     words, numbers = [quote_word(name) for name in names], [str(tip + 1) for tip in range(len(names))]
-    yield f"#NEXUS\n\nbegin taxa;\n\tdimensions ntax={len(names)};\n\ttaxlabels\n"
-    yield "".join(f"\t\t{word}\n" for word in words) + "\t\t;\nend;\n\nbegin trees;\n\ttranslate\n"
-    yield (
-        ",\n".join(f"\t\t{number} {word}" for number, word in zip(numbers, words, strict=True)) + "\n\t\t;\n"
-    )
+    table = ",\n".join(f"\t\t{number} {word}" for number, word in zip(numbers, words, strict=True))
+    yield f"{trees_opening(words)}\ttranslate\n{table}\n\t\t;\n"
     parent, template, order = None, "", np.empty(0, int)
     for index, tree in enumerate(trees):
         if tree.parent is not parent:
             nodes, punctuation = layout(tree)
-            words = numbers + [""] * (tree.num_nodes - tree.num_tips)
-            template = "".join([f"{punctuation[node]}{words[node]}:%.9g" for node in nodes[:-1]]) + ");"
+            tips = numbers + [""] * (tree.num_nodes - tree.num_tips)
+            template = "".join([f"{punctuation[node]}{tips[node]}:%.9g" for node in nodes[:-1]]) + ");"
             parent, order = tree.parent, np.array(nodes[:-1])
         newick = template % tuple(tree.lengths[order].tolist())
         yield f"tree STATE_{index * spacing} = [&{'R' if rooted else 'U'}] {newick}\n"

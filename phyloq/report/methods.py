@@ -36,8 +36,8 @@ _SOURCES = {
     "BM": "Felsenstein (1985), The American Naturalist 125:1: Brownian motion on a tree.",
     "OU": "Hansen (1997), Evolution 51:1341: the Ornstein-Uhlenbeck model of adaptation.",
     "drift": "Monti, Holbrook, Glatt-Holtz and Suchard, 'Stable Matrix Parametrizations and Structured "
-    "Adjoints for Ornstein-Uhlenbeck Processes'.",
-    "qt": "Senderov, the Q-T-Birds project: the QT model.",
+    "Adjoints for Ornstein-Uhlenbeck Processes', a manuscript.",
+    "qt": "Senderov, the Q-T-Birds project, github.com/vsenderov/qtbirds.webppl: the QT model.",
     "relaxed": "Didelot, Siveroni and Volz (2021), Molecular Biology and Evolution 38:307: the additive "
     "relaxed clock.",
     "birth-death": "Stadler (2010), Journal of Theoretical Biology 267:396: the birth-death prior with "

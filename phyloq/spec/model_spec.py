@@ -14,6 +14,7 @@ import numpy as np
 from phyloq.core.errors import InputError
 from phyloq.core.settings import Setting
 from phyloq.core.spelling import did_you_mean
+from phyloq.io.numbers import PLAIN_NUMBER
 from phyloq.spec.place import Place, is_estimated
 from phyloq.spec.section import Given, Inputs, Plan, Section, Struct, doc
 
@@ -174,9 +175,7 @@ def _with_numbers(value: Any) -> Any:
         return {key: _with_numbers(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_with_numbers(item) for item in value]
-    is_number = isinstance(value, str) and re.fullmatch(
-        r"(?!0\d)[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", value
-    )
+    is_number = isinstance(value, str) and PLAIN_NUMBER.fullmatch(value) and not re.match(r"0\d", value)
     return float(value) if is_number else value
 
 

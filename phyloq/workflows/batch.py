@@ -18,8 +18,9 @@ from phyloq.io.text import write_pieces
 from phyloq.spec.model_spec import TRAIT_SECTIONS, ModelSpec, specs_from_string
 from phyloq.workflows import stopping
 from phyloq.workflows.allotment import allotted_memory
-from phyloq.workflows.fitting import hooks, run_job
-from phyloq.workflows.loading import BASE_MEMORY, Shared, load_job, memory_of
+from phyloq.workflows.fitting import run_job
+from phyloq.workflows.job import BASE_MEMORY, hooks
+from phyloq.workflows.loading import Shared, load_job
 from phyloq.workflows.logs import log, own_log
 from phyloq.workflows.naming import base_name, distinct_names, file_safe, is_stream, numbered_apart
 from phyloq.workflows.outputs import FORMAT, Outputs, identify
@@ -113,7 +114,7 @@ def _memory_of_largest(options: FitOptions, shared: Shared, tasks: Sequence[Task
     faults = set()
     for task in sorted(tasks, key=size, reverse=True):
         try:
-            return memory_of(load_job(replace(options, alignment=task.alignment), shared, task.spec)[0])
+            return load_job(replace(options, alignment=task.alignment), shared, task.spec)[0].memory()
         except InputError as error:
             faults.add(str(error))
     if len(faults) == 1:
@@ -141,7 +142,7 @@ def _clear_the_way(outputs: Outputs, tasks: Sequence[Task], redo: bool) -> None:
             outputs.set_aside(old, OWN_SUFFIXES)
 
 
-def _fit_task(shared: Shared, folder: Path | None, run: Run, task: Task) -> tuple[Result, list[str | None]]:
+def _fit_task(shared: Shared, folder: Path | None, run: Run, task: Task) -> tuple[Result, list[str]]:
     """Each job records the command that would fit it alone."""
     seed = int.from_bytes(hashlib.sha256(f"{run.seed}/{task.key!a}".encode()).digest()[:4]) >> 1
     columns = (task.spec.name,) if task.spec.name else run.options.columns
@@ -164,7 +165,7 @@ def _fit_task(shared: Shared, folder: Path | None, run: Run, task: Task) -> tupl
         log.error("%s", traceback.format_exc())
         return Result(name=task.name, error=f"A bug in phyloq: {error!r}"), []
     result["name"] = task.name
-    return result, [plan.workflow for plan in job.plans.values()]
+    return result, job.workflows
 
 
 def _rows(batch: Batch, tasks: Sequence[Task]) -> list[dict[str, Any]]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from phyloq.core.errors import InputError
 from phyloq.workflows.allotment import allotted_memory
 from phyloq.workflows.batch import list_tasks
-from phyloq.workflows.loading import Shared, load_job, memory_of
+from phyloq.workflows.loading import Shared, load_job
 from phyloq.workflows.results import Result
 from phyloq.workflows.run import Run
 from phyloq.workflows.summary import describe_data, format_bytes, labelled, wrap
@@ -39,10 +39,9 @@ def check(run: Run, shared: Shared) -> Check:
             continue
         num_tasks = job.spec.mcmc.chains if job.method == "mcmc" else run.threads if job.infer_topology else 1
         copies = min(run.threads, len(tasks) if len(tasks) > 1 else num_tasks)
-        needed = memory_of(job, run.threads // copies) * (copies + (copies > 1))
+        needed = job.memory(run.threads // copies) * (copies + (copies > 1))
         if needed > largest.memory_bytes:
-            models = {name: plan.describe() for name, plan in job.plans.items()}
-            largest.update(name=task.name, data=describe_data(job), model=models, method=job.method)
+            largest.update(name=task.name, data=describe_data(job.sizes), model=job.models, method=job.method)
             largest.update(memory_bytes=needed, notes=job.findings.notes)
     if len(errors) == len(tasks):
         raise InputError(errors[tasks[0].name])

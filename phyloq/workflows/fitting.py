@@ -2,11 +2,8 @@
 
 import shlex
 import time
-from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from importlib import import_module
-from typing import Any
 
 import numpy as np
 
@@ -15,8 +12,7 @@ from phyloq.core.findings import Findings
 from phyloq.core.options import FitOptions
 from phyloq.core.version import __version__
 from phyloq.workflows.allotment import allotted_memory
-from phyloq.workflows.job import Fit, Job
-from phyloq.workflows.loading import memory_of
+from phyloq.workflows.job import Fit, Job, hooks
 from phyloq.workflows.logs import log
 from phyloq.workflows.outputs import Outputs
 from phyloq.workflows.results import SUFFIXES, Result, finished_result, write_result
@@ -26,19 +22,9 @@ from phyloq.workflows.run import Run
 from phyloq.workflows.summary import describe_data, format_bytes
 
 
-def hooks(workflows: list[str | None], name: str) -> Iterator[Callable[..., Any]]:
-    for workflow in dict.fromkeys(filter(None, workflows)):
-        if hook := getattr(import_module(f"phyloq.workflows.{workflow}"), name, None):
-            yield hook
-
-
-def _hooks(job: Job, name: str) -> Iterator[Callable[..., Any]]:
-    return hooks([plan.workflow for plan in job.plans.values()], name)
-
-
 def run_job(run: Run, job: Job, request: Request[FitOptions], outputs: Outputs | None) -> Result:
     """Start the fit, or resume it, or read its result back."""
-    needed, available = memory_of(job), allotted_memory()
+    needed, available = job.memory(), allotted_memory()
     if needed > available:
         raise InputError(
             f"This fit needs about {format_bytes(needed)} of memory, and the job has "
@@ -59,7 +45,7 @@ def run_job(run: Run, job: Job, request: Request[FitOptions], outputs: Outputs |
         log.info(
             "phyloq %s, seed %d, %d thread%s", __version__, run.seed, run.threads, "s" * (run.threads > 1)
         )
-        log.info("Data: %s", describe_data(job))
+        log.info("Data: %s", describe_data(job.sizes))
         for note in job.findings.notes:
             log.info("%s", note)
         models = _log_models(job, {})
@@ -72,7 +58,7 @@ def run_job(run: Run, job: Job, request: Request[FitOptions], outputs: Outputs |
 
 
 def _log_models(job: Job, known: dict[str, str]) -> dict[str, str]:
-    models = {name: plan.describe() for name, plan in job.plans.items()}
+    models = job.models
     for name, description in models.items():
         if known.get(name) != description:
             log.info("Model for %s: %s", name, description)
@@ -81,16 +67,18 @@ def _log_models(job: Job, known: dict[str, str]) -> dict[str, str]:
 
 def prepare(run: Run, job: Job) -> None:
     """Settle the model, the tree and its root."""
-    first = job.plans["sequence"].workflow if "sequence" in job.plans else None
-    for hook in hooks([first], "prepare"):
+    first = [plan.workflow for name, plan in job.plans.items() if name == "sequence" and plan.workflow]
+    for hook in hooks(first, "prepare"):
         hook(run, job)
     place_root(run, job)
-    for hook in hooks([plan.workflow for plan in job.plans.values() if plan.workflow != first], "prepare"):
+    for hook in hooks([workflow for workflow in job.workflows if workflow not in first], "prepare"):
         hook(run, job)
 
 
 def _estimate(run: Run, job: Job) -> Fit:
-    fit = next((fit for hook in _hooks(job, "estimate") if (fit := hook(run, job)) is not None), None)
+    fit = next(
+        (fit for hook in hooks(job.workflows, "estimate") if (fit := hook(run, job)) is not None), None
+    )
     if fit is None and job.method == "mcmc":
         from phyloq.workflows.mcmc import sample
 
@@ -105,9 +93,9 @@ def _estimate(run: Run, job: Job) -> Fit:
             "The data are impossible under this model and tree. Free the fixed parameters, allow more "
             "transitions, or give branches of length zero a small positive length."
         )
-    for hook in _hooks(job, "finish"):
+    for hook in hooks(job.workflows, "finish"):
         hook(run, job, fit)
-    if run.options.intervals and not any(hook(run, job, fit) for hook in _hooks(job, "intervals")):
+    if run.options.intervals and not any(hook(run, job, fit) for hook in hooks(job.workflows, "intervals")):
         from phyloq.workflows.intervals import add_intervals
 
         add_intervals(run, job, fit)

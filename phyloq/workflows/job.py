@@ -16,8 +16,9 @@ A plan's `workflow` names a module of this package, which defines any of these:
         Add columns to a batch's table. A row is a dict, with `TEST.p_value` for each test if the job ran.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -31,6 +32,15 @@ from phyloq.spec.section import Inputs, Plan
 if TYPE_CHECKING:
     from phyloq.models.model import Model
     from phyloq.models.parts import Estimate
+
+BASE_MEMORY = 170 << 20
+"""Python, NumPy and Numba."""
+
+
+def hooks(workflows: Iterable[str], name: str) -> Iterator[Callable[..., Any]]:
+    for workflow in dict.fromkeys(workflows):
+        if hook := getattr(import_module(f"phyloq.workflows.{workflow}"), name, None):
+            yield hook
 
 
 @dataclass(eq=False)
@@ -57,6 +67,30 @@ class Job:
     @property
     def has_clock(self) -> bool:
         return any(plan.provides_lengths for plan in self.plans.values())
+
+    @property
+    def workflows(self) -> list[str]:
+        return [plan.workflow for plan in self.plans.values() if plan.workflow]
+
+    @property
+    def models(self) -> dict[str, str]:
+        """Each section's expanded model."""
+        return {name: plan.describe() for name, plan in self.plans.items()}
+
+    @property
+    def sizes(self) -> dict[str, Any]:
+        """The `data` of the JSON result."""
+        sizes: dict[str, Any] = {"num_tips": len(self.inputs.names)}
+        if alignment := self.inputs.alignment:
+            sizes |= {"num_sites": alignment.num_sites, "alphabet": alignment.alphabet.name}
+        return sizes | ({"num_trees": len(self.inputs.trees)} if len(self.inputs.trees) > 1 else {})
+
+    def memory(self, threads: int = 1) -> int:
+        """The bytes that one process needs, roughly."""
+        alignment, num_tips = self.inputs.alignment, len(self.inputs.names)
+        data = 0 if alignment is None else 3 * alignment.codes.nbytes
+        data += 100 * num_tips * len(self.inputs.trees) + 1000 * num_tips
+        return BASE_MEMORY + data + sum(plan.memory(num_tips, threads) for plan in self.plans.values())
 
     def build(self, threads: int = 1, tree: Tree | None = None) -> "Model":
         from phyloq.models.branches import FixedBranches, FreeBranches

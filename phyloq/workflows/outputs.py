@@ -138,7 +138,7 @@ class Outputs:
         if identify([path]) & self.inputs:
             raise InputError(f"{path} is an input, and this run would replace it. Choose another --prefix.")
 
-    def claim(self, suffix: str) -> Path:
+    def _claim(self, suffix: str) -> Path:
         """The path to write. A file of someone else's that is in the way goes to PREFIX.old/."""
         if suffix not in self.owned():
             self.refuse_input(suffix)
@@ -149,7 +149,7 @@ class Outputs:
         return self.path(suffix)
 
     def write(self, suffix: str, pieces: Iterable[str]) -> None:
-        write_pieces(self.claim(suffix), pieces)
+        write_pieces(self._claim(suffix), pieces)
 
     def finish(self, document: dict[str, Any]) -> None:
         """Write the result, which marks the run as finished."""

@@ -71,7 +71,7 @@ def write_result(
 
 
 def _document(job: Job, fit: Fit, findings: Findings, provenance: dict[str, Any]) -> dict[str, Any]:
-    model, alignment = fit.model, job.inputs.alignment
+    model = fit.model
     document: dict[str, Any] = {
         "format": FORMAT,
         "method": job.method,
@@ -89,9 +89,6 @@ def _document(job: Job, fit: Fit, findings: Findings, provenance: dict[str, Any]
         errors = [part.standard_error(fit.values, part.lengths(branches)) for part in model.components]
         if any(errors):
             document["log_likelihood_standard_error"] = math.hypot(*errors)
-    document["model"] = {name: plan.describe() for name, plan in job.plans.items()}
-    document["data"] = {"num_tips": len(job.inputs.names)}
-    if alignment is not None:
-        document["data"] |= {"num_sites": alignment.num_sites, "alphabet": alignment.alphabet.name}
+    document |= {"model": job.models, "data": job.sizes}
     document |= {"parameters": fit.parameters, "tests": findings.tests, **findings.results}
     return document | {"notes": list(dict.fromkeys(findings.notes)), "provenance": provenance}

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -42,10 +41,6 @@ class Run:
         """A generator set by the seed and the key alone, such as `run.rng("chain", 2)`."""
         numbers = [zlib.crc32(part.encode()) if isinstance(part, str) else part for part in key]
         return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=numbers))
-
-    def path(self, suffix: str) -> Path | None:
-        """PREFIX.suffix, for a file that is written during the run, or None if the run writes no files."""
-        return None if self.outputs is None else self.outputs.claim(suffix)
 
     def write(self, suffix: str, pieces: Iterable[str]) -> None:
         """Replace PREFIX.suffix in one step, if the run writes files."""

@@ -16,7 +16,7 @@ from phyloq.core.tree import Tree
 from phyloq.io.fasta import fasta_pieces
 from phyloq.io.newick import format_newick
 from phyloq.io.nexus import format_nexus
-from phyloq.io.tables import table_lines
+from phyloq.io.tables import table_lines, write_table
 from phyloq.io.text import recording, replacing, write_pieces
 from phyloq.io.trees import read_tree, require_lengths
 from phyloq.spec.model_spec import (
@@ -96,12 +96,9 @@ def simulate(
             if tree is not None:
                 require_lengths(tree, options.tree or "")
             design = _Design(options, spec, tree, keep=stream is None)
-            trial = (
-                design
-                if tree is not None
-                else replace(design, options=replace(options, taxa=min(options.taxa or 0, 100)))
-            )
-            trial.plan(np.random.default_rng(0))
+            # A small trial finds the spec's faults, and the files that it names, before anything is written.
+            small = replace(options, taxa=options.taxa and min(options.taxa, 100))
+            replace(design, options=small).plan(np.random.default_rng(0))
         outputs = (
             None if options.prefix is None else Outputs(Path(options.prefix), identify(digests), "true.")
         )
@@ -215,7 +212,7 @@ def _replicate(design: _Design, run: Run, label: str, stream: IO[bytes] | None =
         simulation.history = format_nexus(tree, {k: x for draw in draws for k, x in draw.annotations.items()})
     if outputs is not None:
         if simulation.traits:
-            write_pieces(outputs.path(f"{label}traits.tsv"), table_lines(table))
+            write_table(outputs.path(f"{label}traits.tsv"), table)
         if simulation.history:
             write_pieces(outputs.path(f"{label}true.nex"), [simulation.history])
         write_pieces(outputs.path(f"{label}true.nwk"), [simulation.tree, "\n"])

@@ -5,8 +5,6 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from phyloq.workflows.job import Job
-
 Entry = Mapping[str, Any]
 
 WIDTH = 80
@@ -20,10 +18,10 @@ def format_bytes(size: int) -> str:
     return f"{size / 2**30:,.1f} GB" if size >= 2**30 else f"{size / 2**20:.0f} MB"
 
 
-def describe_data(job: Job) -> str:
-    alignment, num_trees = job.inputs.alignment, len(job.inputs.trees)
-    sites = "" if alignment is None else f", {alignment.num_sites:,} {alignment.alphabet.name} sites"
-    return f"{len(job.inputs.names):,} tips{sites}" + f", {num_trees:,} trees" * (num_trees > 1)
+def describe_data(sizes: Entry) -> str:
+    sites = f", {sizes['num_sites']:,} {sizes['alphabet']} sites" if "num_sites" in sizes else ""
+    trees = f", {sizes['num_trees']:,} trees" if "num_trees" in sizes else ""
+    return f"{sizes['num_tips']:,} tips{sites}{trees}"
 
 
 def wrap(text: str, first: str = "") -> list[str]:
@@ -47,9 +45,7 @@ def format_summary(result: Mapping[str, Any], prefix: str | None) -> str:
 
 
 def _headline(result: Mapping[str, Any]) -> dict[str, str]:
-    data, is_ml = result["data"], result["method"] == "ml"
-    sites = f", {data['num_sites']:,} {data['alphabet']} sites" if "num_sites" in data else ""
-    rows = {"Data": f"{data['num_tips']:,} tips{sites}"}
+    rows, is_ml = {"Data": describe_data(result["data"])}, result["method"] == "ml"
     rows |= {"QT" if name == "qt" else name.capitalize(): text for name, text in result["model"].items()}
     state = "converged" if result["converged"] else "NOT CONVERGED"
     rows["Method"] = f"{'maximum likelihood' if is_ml else 'MCMC'}, {state}"
@@ -154,9 +150,8 @@ def format_batch(rows: Sequence[Mapping[str, Any]], folder: str | None) -> str:
     done = [row for row in rows if row["status"] != "failed"]
     failed = [row for row in rows if row["status"] == "failed"]
     unconverged = sum(row["status"] == "unconverged" for row in rows)
-    counts = f"{len(done):,} of {len(rows):,} fits finished" + f", {unconverged:,} unconverged" * bool(
-        unconverged
-    )
+    counts = f"{len(done):,} of {len(rows):,} fits finished"
+    counts += f", {unconverged:,} unconverged" if unconverged else ""
     tests = [key for key in (done[0] if done else ()) if key.endswith(("p_value", "q_value"))][:2]
     table = [["Name", "Model", "Log-likelihood", *(key.rpartition(".")[2] for key in tests)]]
     for row in done[:MOST_JOBS]:
@@ -167,8 +162,6 @@ def format_batch(rows: Sequence[Mapping[str, Any]], folder: str | None) -> str:
         [counts + "."],
         _table(table) + [f"  and {len(done) - MOST_JOBS:,} more"] * (len(done) > MOST_JOBS) if done else [],
         [line for row in failed[:MOST_JOBS] for line in wrap(f"{row['name']} failed: {row['error']}", "* ")],
-        []
-        if folder is None
-        else wrap(f"Wrote {folder}/{{summary.tsv, trees.nwk}}, and each fit's files there."),
+        wrap(f"Wrote {folder}/{{summary.tsv, trees.nwk}}, and each fit's files there.") if folder else [],
     ]
     return "\n\n".join("\n".join(block) for block in blocks if block)

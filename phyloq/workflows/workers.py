@@ -42,7 +42,6 @@ class Workers:
     """This process alone."""
 
     count = 1
-    remote = False
 
     def threads_each(self, num_tasks: int) -> int:
         return 1
@@ -145,8 +144,6 @@ def _start_worker() -> None:
 
 class MpiWorkers(Workers):
     """Every rank but the first, which hands out the tasks."""
-
-    remote = True
 
     def __init__(self, executor: "Executor", count: int, threads: int) -> None:
         self._executor, self.count, self._threads = executor, count, threads

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from phyloq.io.trees import read_tree
+from phyloq.workflows import stopping
 from phyloq.workflows.outputs import Outputs
 from tests.commands import FIT, files, result, start, wait_until, write_alignment
 
@@ -78,6 +79,12 @@ def test_deleting_the_result_lets_a_pipeline_run_it_afresh(command):
     assert Path("gene.phyloq.old/gene.phyloq.model.yaml").read_text() == model
 
 
+def test_other_spellings_of_a_model_string_are_the_same_run(command):
+    command(FIT + "+G{0.5}")
+    assert "has finished" in command("fit gene.fasta -t tree.nwk -m hky85+g4{.50}+FO").err
+    assert "the model's sequence" in command(FIT + "+G{0.6}", status=2).err
+
+
 def test_other_spellings_of_a_spec_are_the_same_run(command):
     Path("model.yaml").write_text("sequence: {model: HKY+G4, gamma_shape: 0.5}\nmethod: ml")
     command("fit gene.fasta -t tree.nwk -m model.yaml")
@@ -144,6 +151,19 @@ def test_an_unconverged_run_is_written_and_can_be_extended(command):
     assert not result()["converged"]
     command(MCMC + " --draws 30 --allow-unconverged")
     assert result()["mcmc"]["draws"] == 30
+
+
+def test_a_signal_inside_a_finaliser_is_raised_later_without_noise(monkeypatch):
+    class Garbage:
+        def __del__(self):
+            stopping.receive(signal.SIGTERM)
+
+    shown = []
+    monkeypatch.setattr("sys.unraisablehook", shown.append)
+    with stopping.handling_signals(), pytest.raises(stopping.Interrupted):
+        Garbage()
+        stopping.check()
+    assert not shown
 
 
 def test_a_signal_that_a_library_wraps_is_still_an_interruption(command, monkeypatch):
