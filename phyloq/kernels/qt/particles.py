@@ -13,7 +13,8 @@ import numpy as np
 from phyloq.core.arrays import Floats, Ints
 from phyloq.kernels.draws import choose, uniform_at
 from phyloq.kernels.jit import kernel, subroutine
-from phyloq.kernels.qt.sweep import LANES, Tour
+from phyloq.kernels.qt.messages import LANES, Gene, Tour, Workspace, find_bottom
+from phyloq.kernels.simd import Shape, unchecked
 
 
 class Events(NamedTuple):
@@ -24,7 +25,7 @@ class Events(NamedTuple):
     powers: Floats
     """[n, from, to]: of the jump matrix, as many as any branch could need."""
     below: Floats
-    """The messages of `sweep`."""
+    """Where `find_bottom` leaves a step's messages."""
     offsets: Ints
     """Of each site, among a step's messages for one class."""
     root: Floats
@@ -55,15 +56,15 @@ class Particles(NamedTuple):
 
 
 @subroutine
-def _start(tour: Tour, gene: Events, particles: Particles, seed: Any, chances: Floats) -> None:
+def _start(gene: Events, stride: int, particles: Particles, seed: Any, chances: Floats) -> None:
     """Draw each site's class and its state at the root."""
     (classes, size), num_sites = gene.root.shape, len(gene.offsets)
     for site in range(num_sites):
-        place, most = tour.place[-1] + gene.offsets[site], -math.inf
+        place, most = gene.offsets[site], -math.inf
         for c in range(classes):
-            most = max(most, gene.below[place + c * tour.stride[-1] + size * LANES])
+            most = max(most, gene.below[place + c * stride + size * LANES])
         for c in range(classes):
-            at = place + c * tour.stride[-1]
+            at = place + c * stride
             scale = 2.0 ** (gene.below[at + size * LANES] - most)
             for i in range(size):
                 chances[c * size + i] = gene.root[c, i] * gene.below[at + i * LANES] * scale
@@ -97,6 +98,7 @@ def _draw_sites(
     tour: Tour,
     gene: Events,
     step: int,
+    stride: int,
     poisson: Floats,
     matrices: Floats,
     sites: Any,
@@ -107,10 +109,9 @@ def _draw_sites(
     """Move one particle's sites down the step's branch, and count their events."""
     below, offsets, powers, size = gene.below, gene.offsets, gene.powers, matrices.shape[1]
     source, target, last = tour.slot[tour.parent[step]], tour.slot[step], len(sites) - 1
-    start, stride = tour.place[step], tour.stride[step]
     for site in range(len(offsets)):
         c, old = sites[last, site], sites[source, site]
-        place, total = np.uint64(start + c * stride + offsets[site]), 0.0
+        place, total = np.uint64(c * stride + offsets[site]), 0.0
         for j in range(size):
             total += matrices[c, old, j] * below[place + np.uint64(j * LANES)]
         left = total * uniform_at(seed, counter + site)
@@ -169,7 +170,15 @@ def _resample(particles: Particles, step: int, weights: Floats, uniform: float, 
 
 @kernel
 def filter_tree(
-    tour: Tour, gene: Events, trait: Phenotype, particles: Particles, seed: Any, path: Ints
+    form: Shape,
+    tour: Tour,
+    model: Gene,
+    space: Workspace,
+    gene: Events,
+    trait: Phenotype,
+    particles: Particles,
+    seed: Any,
+    path: Ints,
 ) -> float:
     """Return the log of an unbiased estimate of the probability, over the approximate one.
 
@@ -183,19 +192,29 @@ def filter_tree(
         np.empty(count, np.int64),
     )
     poisson, matrices = np.empty((classes, len(gene.powers))), np.empty((classes, size, size))
-    _start(tour, gene, particles, seed, chances)
+    walk = form, unchecked(tour), unchecked(model), unchecked(space)
+    _start(gene, find_bottom(*walk, last), particles, seed, chances)
     for i in range(num_states):
         chances[i] = trait.root[i] * trait.below[-1, i]
     for particle in range(count):
         uniform = uniform_at(seed, (last * count + particle) * stretch)
         particles.traits[particle, 0] = choose(chances, num_states, uniform)
     for step in range(last - 1, -1, -1):
-        branch, total, squares = tour.branch[step], 0.0, 0.0
+        branch, stride, total, squares = tour.branch[step], find_bottom(*walk, step), 0.0, 0.0
         _tabulate(gene, branch, poisson, matrices)
         for particle in range(count):
             counter, events = (step * count + particle) * stretch, particles.events[step, particle]
             _draw_sites(
-                tour, gene, step, poisson, matrices, particles.sites[particle], events, seed, counter + 2
+                tour,
+                gene,
+                step,
+                stride,
+                poisson,
+                matrices,
+                particles.sites[particle],
+                events,
+                seed,
+                counter + 2,
             )
             state = particles.traits[particle, tour.slot[tour.parent[step]]]
             if branch != len(path) - 1:

@@ -115,7 +115,8 @@ class Counts:
         counts = proposal.trait.prune(proposal.matrices, weights).sample(rng)[0][0]
         if np.array_equal(counts, state.counts):
             return state
-        new = self.state(counts)
+        self.seconds += self.joint.gene.seconds
+        new = State(counts, self._walk_at(counts).climb())
         return new if self.log_weight(new, power) - old > -rng.exponential() else state
 
     def _sweep(self, state: State, rng: np.random.Generator, power: float) -> tuple[State, BranchJumps]:

@@ -96,19 +96,21 @@ class Filter:
     def __init__(self, first: FirstOrder) -> None:
         self.first, joint, gene, trait = first, first.joint, first.gene, first.trait
         self._columns = columns = joint.gene.columns
-        Walk(gene, joint.times, first.rates).climb()
+        walk = Walk(gene, joint.times, first.rates)
+        walk.climb()
+        self._walk = walk.form, columns.tour, walk.gene, (work := walk.workspace())
         means = np.outer(joint.times, first.rates * gene.speed)
         powers, root = (
             powers_of(gene.jump, most_events(means.max())),
             np.outer(gene.weights, gene.frequencies),
         )
-        self._gene = kernels.Events(means, powers, columns.below, columns.offsets, root)
+        self._gene = kernels.Events(means, powers, work.bottom, columns.offsets, root)
         chances, messages = first.nu / first.events / first.rates.clip(1e-300), first.pruned.messages
         matrices = trait.matrices(first.own_rate * joint.times)
         self._trait = kernels.Phenotype(
             chances, trait.jump, matrices, trait.root, messages.below, messages.top
         )
-        self._num_slots = int(columns.tour.slot.max()) + 2
+        self._num_slots = columns.num_slots + 1
         particle_bytes = self._num_slots * joint.gene.num_sites + 4 * len(columns.tour.slot) * (len(root) + 1)
         self.most_particles = max(MOST_PARTICLE_BYTES // particle_bytes, 2)
 
@@ -125,7 +127,7 @@ class Filter:
             np.empty((len(tour.left), count), np.int32),
         )
         seed, path = rng.integers(2**64, dtype=np.uint64), np.zeros((num_nodes, num_classes), int)
-        return Run(kernels.filter_tree(tour, self._gene, self._trait, particles, seed, path), path)
+        return Run(kernels.filter_tree(*self._walk, self._gene, self._trait, particles, seed, path), path)
 
     def given(self, events: Ints) -> Pruned:
         """The phenotype, with each of these events an s-jump or not."""

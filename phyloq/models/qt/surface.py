@@ -54,7 +54,8 @@ class Surface:
             speeds = np.exp(SPACING * np.arange(-4.5, above + 1.5))
         self.clocks = (mu or 1.0) * speeds
         others = np.expm1(np.outer(lengths, chain.eigen[0]))
-        table = Walk(chain, reference.lengths, chain.rates, reference.bursts).table(speeds, others)
+        walk = Walk(chain, reference.lengths, chain.rates, reference.bursts)
+        table = walk.table(speeds, others, joint.gene.sequence.threads)
         self._table = np.ascontiguousarray(table.swapaxes(0, 1))
         self._latest_clock: tuple[float, Any] = math.nan, None
         self._latest_bursts: tuple[float, Any] = math.nan, None
