@@ -152,6 +152,7 @@ class QtPlan(Plan):
     settings: dict[str, Setting]
     test: bool
     seed: int = 0
+    most_walks: int = 1
     start: Values = field(default_factory=dict)
     """Values near the maximum, which also tune the sampler's proposals."""
     alone: dict[str, Values] = field(default_factory=dict)
@@ -169,6 +170,7 @@ class QtPlan(Plan):
         joint = kinds[self.algorithm](
             self.sequence.build(tree, threads), self.trait.build(tree), self.settings, self.seed
         )
+        joint.most_walks = self.most_walks
         return joint.starting_at(self.start)
 
     def describe(self) -> str:
@@ -181,6 +183,5 @@ class QtPlan(Plan):
         if self.algorithm == "product":
             pairs = model.alphabet.num_states * len(self.trait.process.states)
             return own + 80 * num_tips * pairs**2 + min(2000 * num_tips * num_sites, 400 << 20)
-        return own + 8 * num_tips * num_sites * (model.alphabet.num_states + 1) * (
-            model.num_classes + model.invariant + 1
-        )
+        num_classes = model.num_classes + model.invariant
+        return own + 8 * num_tips * num_sites * (model.alphabet.num_states + 1) * num_classes

@@ -10,7 +10,11 @@ from scipy.optimize import minimize
 import phyloq
 from phyloq.cli.main import execute
 from phyloq.io.newick import format_newick, parse_newick
+from phyloq.models.qt import draws, estimation
 from phyloq.models.qt.component import LAMBDA, MU, NU, named
+from phyloq.models.qt.counts import Counts
+from phyloq.models.qt.proposal import Proposal, settle
+from phyloq.models.qt.single import Filter
 from phyloq.workflows.qt import maximum
 from tests.models.qt.twin import Twin, simulated_model
 from tests.trees import random_tree
@@ -111,6 +115,45 @@ def test_many_genes_give_one_table_with_q_values(inputs, tmp_path, capsys):
     np.testing.assert_allclose(found, np.minimum(2 * p_values, p_values.max()), rtol=1e-5)
     assert failed["qt.link.q_value"] == ""
     assert len((tmp_path / "genes" / "other.qt.sites.tsv").read_text().splitlines()) == 61
+
+
+def overrating(joint, values):
+    gains = settle(joint, values)[0].gains
+    wrong = gains + 4.0 * np.arange(gains.shape[1])
+    return Proposal(joint, values, lambda _: wrong, wrong.shape[1], wrong.shape[1])
+
+
+@pytest.mark.parametrize("algorithm", [1, 2])
+def test_the_likelihood_resumes_from_its_last_batch_with_any_threads(
+    inputs, tmp_path, monkeypatch, algorithm
+):
+    rates = RATES | {"algorithm": algorithm, "test": False} | ({"p": None} if algorithm == 1 else {})
+    options, owner = (
+        inputs | {"model": TRUTH | {"qt": rates}},
+        (Filter, "batch") if algorithm == 1 else (estimation, "_run_both_ways"),
+    )
+    monkeypatch.setattr(draws, "BATCH_SECONDS", 0)
+    monkeypatch.setattr(draws, "SMALLEST_ERROR", 0.5)
+    monkeypatch.setattr(Counts, "is_slow", True)
+    # Gains that overrate every burst call for annealing.
+    monkeypatch.setattr(estimation, "settle", lambda joint, values, *_: (overrating(joint, values), None))
+    work, calls, last = getattr(*owner), [], 0
+
+    def counted(*arguments):
+        calls.append(None)
+        if len(calls) == last:
+            raise RuntimeError("cut short")
+        return work(*arguments)
+
+    monkeypatch.setattr(*owner, counted)
+    whole = phyloq.fit(**options)
+    last, calls = len(calls), []
+    with pytest.raises(RuntimeError, match="cut short"):
+        phyloq.fit(**options, prefix=tmp_path / "resumed")
+    resumed = phyloq.fit(**options | {"threads": 2}, prefix=tmp_path / "resumed")
+    assert "annealing" in whole.qt["likelihood"]["method"] or algorithm == 1
+    assert last > 1 and len(calls) == last + 1
+    assert resumed.log_likelihood == whole.log_likelihood and resumed.qt == whole.qt
 
 
 def test_differing_sequences_at_no_distance_are_refused(tmp_path):

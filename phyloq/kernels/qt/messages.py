@@ -162,6 +162,13 @@ def _put(form: Shape, messages: Any, bundle: int, x: Any, bits: Any) -> None:
 
 
 @subroutine
+def _copy(form: Shape, gene: Gene, source: Any, out: Any) -> None:
+    for bundle in range(gene.num_bundles):
+        x, bits = _top(form, source, bundle)
+        _put(form, out, bundle, x, bits)
+
+
+@subroutine
 def _multiply(form: Shape, gene: Gene, first: Any, second: Any, out: Any) -> None:
     for bundle in range(gene.num_bundles):
         x, bits = _product(form, first, second, bundle)
@@ -190,10 +197,8 @@ def refresh(form: Shape, tour: Tour, gene: Gene, work: Workspace, step: int) -> 
 def find_bottom(form: Shape, tour: Tour, gene: Gene, work: Workspace, step: int) -> int:
     """Fill `work.bottom`, and return the distance between its classes: 0 for a tip, where one serves all."""
     if tour.left[step] < 0:
-        tip = True, gene.profiles, shifted(gene.codes, tour.right[step] * gene.num_bundles * LANES)
-        for bundle in range(gene.num_bundles):
-            x, bits = _top(form, tip, bundle)
-            _put(form, work.bottom, bundle, x, bits)
+        codes = shifted(gene.codes, tour.right[step] * gene.num_bundles * LANES)
+        _copy(form, gene, (True, gene.profiles, codes), work.bottom)
         return 0
     plane = gene.num_bundles * (len(form[0]) + 1) * LANES
     for c in range(gene.num_classes):
@@ -201,6 +206,17 @@ def find_bottom(form: Shape, tour: Tour, gene: Gene, work: Workspace, step: int)
         second = _source(form, tour, gene, work, tour.right[step], c, 1)
         _multiply(form, gene, first, second, shifted(work.bottom, c * plane))
     return plane
+
+
+@subroutine
+def find_top(form: Shape, tour: Tour, gene: Gene, work: Workspace, step: int) -> Any:
+    """The step's messages as [class, bundle]. A tip's take the place of the messages from above."""
+    if tour.left[step] >= 0:
+        return shifted(work.tops, tour.place[step])
+    for c in range(gene.num_classes):
+        tip = _source(form, tour, gene, work, step, c, 0)
+        _copy(form, gene, tip, shifted(work.above, c * gene.num_bundles * (len(form[0]) + 1) * LANES))
+    return work.above
 
 
 @inline

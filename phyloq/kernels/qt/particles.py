@@ -13,8 +13,8 @@ import numpy as np
 from phyloq.core.arrays import Floats, Ints
 from phyloq.kernels.draws import choose, uniform_at
 from phyloq.kernels.jit import kernel, subroutine
-from phyloq.kernels.qt.messages import LANES, Gene, Tour, Workspace, find_bottom
-from phyloq.kernels.simd import Shape, unchecked
+from phyloq.kernels.qt.messages import LANES, Gene, Tour, Workspace, find_bottom, find_top
+from phyloq.kernels.simd import Shape, shifted, unchecked
 
 
 class Events(NamedTuple):
@@ -24,12 +24,23 @@ class Events(NamedTuple):
     """[branch, class]: the events expected at a site."""
     powers: Floats
     """[n, from, to]: of the jump matrix, as many as any branch could need."""
-    below: Floats
-    """Where `find_bottom` leaves a step's messages."""
     offsets: Ints
     """Of each site, among a step's messages for one class."""
     root: Floats
     """[class, state]."""
+
+
+class Branch(NamedTuple):
+    """What a step's particles share."""
+
+    poisson: Floats
+    """[class, n]: the chance of n events, and then -1."""
+    top: Any
+    bottom: Any
+    """The gene's messages at the two ends of the branch."""
+    top_stride: int
+    bottom_stride: int
+    """From one class to the next."""
 
 
 class Phenotype(NamedTuple):
@@ -56,74 +67,70 @@ class Particles(NamedTuple):
 
 
 @subroutine
-def _start(gene: Events, stride: int, particles: Particles, seed: Any, chances: Floats) -> None:
+def _start(gene: Events, below: Any, stride: int, particles: Particles, seed: Any, chances: Floats) -> None:
     """Draw each site's class and its state at the root."""
     (classes, size), num_sites = gene.root.shape, len(gene.offsets)
     for site in range(num_sites):
         place, most = gene.offsets[site], -math.inf
         for c in range(classes):
-            most = max(most, gene.below[place + c * stride + size * LANES])
+            most = max(most, below[place + c * stride + size * LANES])
         for c in range(classes):
             at = place + c * stride
-            scale = 2.0 ** (gene.below[at + size * LANES] - most)
+            scale = 2.0 ** (below[at + size * LANES] - most)
             for i in range(size):
-                chances[c * size + i] = gene.root[c, i] * gene.below[at + i * LANES] * scale
+                chances[c * size + i] = gene.root[c, i] * below[at + i * LANES] * scale
         for particle in range(len(particles.sites)):
             cell = choose(chances, classes * size, uniform_at(seed, -1 - particle * num_sites - site))
             particles.sites[particle, -1, site], particles.sites[particle, 0, site] = divmod(cell, size)
 
 
 @subroutine
-def _tabulate(gene: Events, branch: int, poisson: Floats, matrices: Floats) -> None:
-    size = gene.root.shape[1]
-    for c in range(len(matrices)):
-        mean = gene.means[branch, c]
-        matrices[c] = 0.0
-        for n in range(len(gene.powers)):
+def _tabulate(means: Floats, poisson: Floats) -> None:
+    for c in range(len(means)):
+        mean = means[c]
+        for n in range(poisson.shape[1]):
             if n == 0 or mean > 500:
-                chance = math.exp(n * np.log(max(mean, 1.0)) - mean - math.lgamma(n + 1))
+                poisson[c, n] = math.exp(n * np.log(max(mean, 1.0)) - mean - math.lgamma(n + 1))
             else:
-                chance = poisson[c, n - 1] * mean / n
-            poisson[c, n] = chance
-            if n > mean + 3 and chance < 1e-15 * mean:
+                poisson[c, n] = poisson[c, n - 1] * mean / n
+            if n > mean + 3 and poisson[c, n] < 1e-15 * mean:
                 poisson[c, n] = -1.0
                 break
-            for i in range(size):
-                for j in range(size):
-                    matrices[c, i, j] += chance * gene.powers[n, i, j]
 
 
 @subroutine
 def _draw_sites(
-    tour: Tour,
-    gene: Events,
-    step: int,
-    stride: int,
-    poisson: Floats,
-    matrices: Floats,
-    sites: Any,
-    events: Ints,
-    seed: Any,
-    counter: int,
+    gene: Events, branch: Branch, sites: Any, slots: tuple[int, int], draws: Floats, events: Ints
 ) -> None:
-    """Move one particle's sites down the step's branch, and count their events."""
-    below, offsets, powers, size = gene.below, gene.offsets, gene.powers, matrices.shape[1]
-    source, target, last = tour.slot[tour.parent[step]], tour.slot[step], len(sites) - 1
-    for site in range(len(offsets)):
-        c, old = sites[last, site], sites[source, site]
-        place, total = np.uint64(c * stride + offsets[site]), 0.0
-        for j in range(size):
-            total += matrices[c, old, j] * below[place + np.uint64(j * LANES)]
-        left = total * uniform_at(seed, counter + site)
-        left -= poisson[c, 0] * below[place + np.uint64(old * LANES)]
-        new, count, n = int(old), 0, 1
-        while left >= 0 and n < len(powers) and poisson[c, n] >= 0:
+    """Move one particle's sites between two slots by these uniform `draws`, and count their events."""
+    (num_terms, size, _), num_sites = gene.powers.shape, len(draws)
+    classes, source, target = unchecked(sites[-1]), unchecked(sites[slots[0]]), unchecked(sites[slots[1]])
+    offsets, powers, rests, poisson = (
+        unchecked(gene.offsets),
+        unchecked(gene.powers),
+        unchecked(draws),
+        unchecked(branch.poisson),
+    )
+    # Find what is left of each draw after the chance of no event, which most sites take.
+    for site in range(num_sites):
+        c, place = classes[site], offsets[site] + source[site] * LANES
+        none = poisson[c * num_terms] * branch.bottom[c * branch.bottom_stride + place]
+        rests[site], target[site] = (
+            rests[site] * branch.top[c * branch.top_stride + place] - none,
+            source[site],
+        )
+    for site in range(num_sites):
+        if rests[site] < 0:
+            continue
+        c, old, rest, count, n = classes[site], source[site], rests[site], 0, 1
+        below, new = shifted(branch.bottom, c * branch.bottom_stride + offsets[site]), int(old)
+        while rest >= 0 and n < num_terms and poisson[c * num_terms + n] >= 0:
             for j in range(size):
-                chance = poisson[c, n] * powers[n, old, j] * below[place + np.uint64(j * LANES)]
-                if left >= 0 and chance > 0:
-                    new, count, left = j, n, left - chance
+                chance = poisson[c * num_terms + n] * powers[(n * size + old) * size + j] * below[j * LANES]
+                if rest >= 0 and chance > 0:
+                    new, count, rest = j, n, rest - chance
             n += 1
-        sites[target, site] = new
+        target[site] = new
         events[c] += count
 
 
@@ -191,36 +198,30 @@ def filter_tree(
         np.ones(count),
         np.empty(count, np.int64),
     )
-    poisson, matrices = np.empty((classes, len(gene.powers))), np.empty((classes, size, size))
+    poisson, draws = np.empty((classes, len(gene.powers))), np.empty(len(gene.offsets))
     walk = form, unchecked(tour), unchecked(model), unchecked(space)
-    _start(gene, find_bottom(*walk, last), particles, seed, chances)
+    plane = find_bottom(*walk, last)
+    _start(gene, walk[3].bottom, plane, particles, seed, chances)
     for i in range(num_states):
         chances[i] = trait.root[i] * trait.below[-1, i]
     for particle in range(count):
         uniform = uniform_at(seed, (last * count + particle) * stretch)
         particles.traits[particle, 0] = choose(chances, num_states, uniform)
     for step in range(last - 1, -1, -1):
-        branch, stride, total, squares = tour.branch[step], find_bottom(*walk, step), 0.0, 0.0
-        _tabulate(gene, branch, poisson, matrices)
+        branch, total, squares = tour.branch[step], 0.0, 0.0
+        _tabulate(gene.means[branch], poisson)
+        shared = Branch(poisson, find_top(*walk, step), walk[3].bottom, plane, find_bottom(*walk, step))
+        slots = tour.slot[tour.parent[step]], tour.slot[step]
         for particle in range(count):
             counter, events = (step * count + particle) * stretch, particles.events[step, particle]
-            _draw_sites(
-                tour,
-                gene,
-                step,
-                stride,
-                poisson,
-                matrices,
-                particles.sites[particle],
-                events,
-                seed,
-                counter + 2,
-            )
-            state = particles.traits[particle, tour.slot[tour.parent[step]]]
+            for site in range(len(draws)):
+                draws[site] = uniform_at(seed, counter + 2 + site)
+            _draw_sites(gene, shared, particles.sites[particle], slots, draws, events)
+            state = particles.traits[particle, slots[0]]
             if branch != len(path) - 1:
                 weights[particle] *= _trait_chances(trait, branch, state, events, chances)
                 state = choose(chances, num_states, uniform_at(seed, counter))
-            particles.traits[particle, tour.slot[step]], particles.ancestors[step, particle] = state, particle
+            particles.traits[particle, slots[1]], particles.ancestors[step, particle] = state, particle
             total += weights[particle]
         if not total > 0:
             return -math.inf

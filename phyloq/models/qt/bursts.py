@@ -12,12 +12,13 @@ from phyloq.models.discrete.component import DiscreteTrait
 from phyloq.models.priors import log_density
 from phyloq.models.qt.component import JUMPS, LAMBDA, MU, NU, BranchJumps, P, counts_of, named, scalars
 from phyloq.models.qt.counts import Counts, Exchange
+from phyloq.models.qt.draws import FEWEST_DRAWS, Average, Estimated, Journal
 from phyloq.models.qt.estimation import Estimator
 from phyloq.models.qt.gene import GeneChain
 from phyloq.models.qt.jumps import log_poisson
 from phyloq.models.qt.phenotype import Phenotype, TraitChain, certain
 from phyloq.models.qt.proposal import Proposal
-from phyloq.models.qt.sampled import FEWEST_DRAWS, Average, Estimated, Expansion, Sampled, in_tilt_units
+from phyloq.models.qt.sampled import Expansion, Sampled, in_tilt_units
 from phyloq.models.qt.series import Series
 from phyloq.models.qt.surface import Smooth, Surface
 from phyloq.models.transforms import Positive
@@ -71,8 +72,10 @@ class Bursts(Sampled):
         log_likelihood, gradients, for_scale, for_p = chain.with_bursts(lengths, p, totals)
         return log_likelihood, gradients | named({MU: for_scale / (mu or 1), P: for_p})
 
-    def draw_estimate(self, values: Values, rng: np.random.Generator) -> tuple[Estimated, BranchJumps]:
-        return Estimator(self, values, rng).estimate()
+    def draw_estimate(
+        self, values: Values, rng: np.random.Generator, journal: Journal
+    ) -> tuple[Estimated, BranchJumps]:
+        return Estimator(self, values, rng).estimate(journal)
 
     def expand(self, values: Values, rng: np.random.Generator, seconds: float) -> Expansion:
         estimator = Estimator(self, values, rng)

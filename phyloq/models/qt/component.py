@@ -39,6 +39,8 @@ class Joint(Component):
 
     section = "qt"
     algorithm: ClassVar[int | str]
+    most_walks = 1
+    """As many threads may each hold every column's messages."""
 
     def __init__(
         self,

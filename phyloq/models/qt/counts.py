@@ -5,9 +5,10 @@ has L^power G^(1 - power) in its place. Power 0 can be drawn from directly, and 
 """
 
 from collections.abc import Iterator
+from copy import copy
 from functools import cached_property
 from itertools import combinations, product
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -49,10 +50,21 @@ class Counts:
         self._walk: Walk | None = None
         self._walked = np.zeros(0, int)
 
+    def fork(self) -> Self:
+        """A copy that has spent no time and remembers nothing, so it does the same on any thread."""
+        other = copy(self)
+        other.seconds, other._known, other._walk = 0.0, {}, None
+        return other
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether the walk round the tree is most of a step's work."""
+        return self.joint.gene.columns.seconds >= 2e-3
+
     @cached_property
     def _activity(self) -> Floats:
         """The chance that a sweep visits each branch. On a large tree most counts are nearly certain."""
-        if self.joint.gene.columns.seconds < 2e-3:
+        if not self.is_slow:
             return np.ones(len(self.lengths))
         doubt = 1 - self.proposal.pruned.posterior().max(axis=1)
         return np.nan_to_num(20 * doubt, nan=1).clip(LEAST_ACTIVITY, 1)

@@ -6,6 +6,7 @@ between the two give the likelihood by Bennett's (1976) ratio, which needs only 
 """
 
 import math
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -13,8 +14,20 @@ import numpy as np
 from phyloq.core.arrays import Floats, Ints, Values
 from phyloq.models.qt.component import BranchJumps
 from phyloq.models.qt.counts import Counts, State
+from phyloq.models.qt.draws import (
+    FEWEST_DRAWS,
+    MOST_SECONDS,
+    Average,
+    Estimated,
+    Journal,
+    JumpAverage,
+    exactly,
+    in_batches,
+    is_degenerate,
+    more_draws,
+)
 from phyloq.models.qt.proposal import Proposal, Reference, settle
-from phyloq.models.qt.sampled import FEWEST_DRAWS, MOST_SECONDS, Average, Estimated, is_degenerate, more_draws
+from phyloq.models.threads import thread_map
 
 if TYPE_CHECKING:
     from phyloq.models.qt.bursts import Bursts
@@ -102,17 +115,16 @@ class Estimator:
             visited.append(state := self.space.step(state, self._rng)[0])
         return Draws(np.array([each.counts for each in visited]), np.zeros(length), np.full(length, -np.inf))
 
-    def estimate(self) -> tuple[Estimated, BranchJumps]:
-        sums, average, total = np.zeros((2, len(self.space.lengths))), Average(), -np.inf
+    def estimate(self, journal: Journal) -> tuple[Estimated, BranchJumps]:
+        average, num_nodes = JumpAverage(), len(self.space.lengths)
         if self.proposal.log_sum == -np.inf:
-            return Estimated(-np.inf, 0.0, "exact", 0, 0.0), BranchJumps(*sums)
+            return exactly(-np.inf, num_nodes)
         draws, excesses, state = self._pilot(int(np.clip(1 / self.space.joint.gene.seconds, 100, 1000)))
         while state is None:
-            average.add(draws.log_weights)
-            # The sums over branches are kept relative to the total weight so far.
-            total, earlier = np.logaddexp.reduce(average.log_weights), total
-            shares = np.exp(draws.log_weights - total)
-            sums = sums * np.exp(earlier - total) + [shares @ draws.counts, shares @ (draws.counts > 0)]
+            shares = Average(draws.log_weights).shares
+            average.add_batch(
+                draws.log_weights, np.array([shares @ draws.counts, shares @ (draws.counts > 0)])
+            )
             # Even if all the draws are alike, rarer counts may have been missed.
             error = max(average.standard_error, 0.5 / len(excesses) * bool(self.proposal.nu))
             if not (wanted := more_draws(len(excesses), error, self.space.seconds)):
@@ -120,8 +132,8 @@ class Estimator:
                 estimated = Estimated(
                     log_likelihood, error, "importance sampling", len(excesses), average.effective
                 )
-                return estimated, BranchJumps(*sums)
-            draws, more = self._importance(min(wanted, MOST_CELLS // len(sums[0]) + 1))
+                return estimated, average.jumps
+            draws, more = self._importance(min(wanted, MOST_CELLS // num_nodes + 1))
             if is_degenerate(excesses := np.append(excesses, more)):
                 state = self.warm_up(draws.counts[draws.log_weights.argmax()])
         # The proposal may have settled on the lesser of two rivals, so let it start again from the chain's.
@@ -131,32 +143,22 @@ class Estimator:
             visited.append(state.counts)
         self._begin(*settle(old.joint, self._values, np.mean(visited, axis=0)))
         self.space.exchanges, self.space.seconds = old.exchanges, old.seconds
-        return self.bridge(state)
+        return self._bridge(state, journal)
 
-    def _anneal(self, state: State, powers: Floats) -> float:
-        """The mean of log(L / G) along a run that takes one step at each power."""
-        excesses = [self.space.excess(state)]
-        for power in powers:
-            if np.isfinite(excesses[-1]):
-                state = self.space.step(state, self._rng, power)[0]
-                excesses.append(self.space.excess(state))
-        return float(np.mean(excesses))
-
-    def bridge(self, state: State) -> tuple[Estimated, BranchJumps]:
+    def _bridge(self, state: State, journal: Journal) -> tuple[Estimated, BranchJumps]:
         """Anneal in as few steps as make the two directions overlap, from a state of the posterior."""
-        space, steps, wanted, jumps = self.space, 1, FEWEST_RUNS, []
+        space, steps, wanted, jumps = self.space, 1, FEWEST_RUNS, JumpAverage()
         runs, start = np.zeros((2, 0)), Average()
         while wanted:
             counts, log_starts = self.starts(4 * wanted)
             start.add(log_starts)
-            powers, more = np.arange(1, steps) / steps, []
-            for draw in self._rng.choice(len(counts), wanted, p=Average(log_starts).shares):
-                for _ in range(2 + steps // 4):
-                    state, branches = space.step(state, self._rng)
-                    jumps.append(branches)
-                forward = self._anneal(space.state(counts[draw]), powers)
-                more.append((forward, self._anneal(state, powers[::-1])))
-            runs = np.hstack([runs, np.transpose(more)])
+            for number in in_batches(wanted, (2 * (steps - 1) + _spacing(steps)) * space.step_seconds):
+                starts = counts[self._rng.choice(len(counts), number, p=Average(log_starts).shares)]
+                work = partial(_run_both_ways, space.fork(), state, starts, steps, self._rng.spawn(1)[0])
+                more, last, branches, seconds = journal(work)
+                runs, state = np.hstack([runs, more]), State(*last)
+                jumps.add_batch(np.zeros(number * _spacing(steps)), branches)
+                space.seconds += seconds
             gap = np.nan_to_num(np.median(runs[1]) - np.median(runs[0]), nan=1e3, posinf=1e3)
             if gap > (1.5 * GOOD_GAP if steps == 1 else WIDEST_GAP) and space.seconds < MOST_SECONDS / 4:
                 most = max(2, MOST_SECONDS / (5 * FEWEST_RUNS * steps * space.step_seconds))
@@ -170,13 +172,56 @@ class Estimator:
             )
         while len(jumps) < DRAWS_FOR_BRANCHES:
             state, branches = space.step(state, self._rng)
-            jumps.append(branches)
+            jumps.add_batch(np.zeros(1), np.array(branches))
         log_likelihood = self.proposal.log_sum + start.log_mean + log_ratio
         method = "bridge sampling" + f" with {steps} steps of annealing" * (steps > 1)
         estimated = Estimated(
             log_likelihood, error, method, runs.size, effective, bool(effective >= FEWEST_RUNS)
         )
-        return estimated, BranchJumps(*np.mean(jumps, axis=0))
+        return estimated, jumps.jumps
+
+
+def _spacing(steps: int) -> int:
+    """The chain's steps between the starts of two backward runs."""
+    return 2 + steps // 4
+
+
+def _run_both_ways(
+    space: Counts, state: State, starts: Ints, steps: int, rng: np.random.Generator
+) -> tuple[Floats, State, Floats, float]:
+    """Anneal forward from each of `starts`, and as often backward from a chain that goes on from `state`.
+
+    Return the log weights as [direction, run], the chain's last state and mean s-jumps, and the nominal time.
+    """
+    powers, joint = np.arange(1, steps) / steps, space.joint
+    tasks, jumps = (
+        [
+            (space.state(counts), powers, own)
+            for counts, own in zip(starts, rng.spawn(len(starts)), strict=True)
+        ],
+        [],
+    )
+    for own in rng.spawn(len(starts)):
+        for _ in range(_spacing(steps)):
+            state, branches = space.step(state, rng)
+            jumps.append(branches)
+        tasks.append((state, powers[::-1], own))
+    threads = min(joint.gene.sequence.threads, joint.most_walks) if steps > 1 and space.is_slow else 1
+    log_weights, seconds = np.transpose(
+        [*thread_map(lambda task: _anneal(space.fork(), *task), tasks, threads)]
+    )
+    return log_weights.reshape(2, -1), state, np.mean(jumps, axis=0), space.seconds + float(seconds.sum())
+
+
+def _anneal(space: Counts, state: State, powers: Floats, rng: np.random.Generator) -> tuple[float, float]:
+    """The mean of log(L / G) along a run that takes one step at each power, and its nominal time."""
+    excesses = [space.excess(state)]
+    with np.errstate(all="ignore"):
+        for power in powers:
+            if np.isfinite(excesses[-1]):
+                state = space.step(state, rng, power)[0]
+                excesses.append(space.excess(state))
+    return float(np.mean(excesses)), space.seconds
 
 
 def bennett(forward: Floats, backward: Floats) -> tuple[float, float, float]:

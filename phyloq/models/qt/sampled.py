@@ -1,10 +1,11 @@
 """What the forms whose likelihood is estimated from draws have in common."""
 
 import math
+import operator
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self, TypeAlias
+from dataclasses import dataclass, replace
+from typing import Self, TypeAlias
 
 import numpy as np
 
@@ -12,76 +13,9 @@ from phyloq.core.arrays import Floats, Values
 from phyloq.models.parameters import Parameter
 from phyloq.models.parts import Evaluation
 from phyloq.models.qt.component import JUMPS, BranchJumps, Joint
+from phyloq.models.qt.draws import Estimated, Journal
 
 Function: TypeAlias = Callable[[Values], tuple[float, Values]]
-
-SMALLEST_ERROR, LARGEST_ERROR = 0.003, 0.5
-MOST_SECONDS = 1200.0
-LEAST_EFFICIENCY = 0.2
-FEWEST_DRAWS = 12
-
-
-class Estimated(NamedTuple):
-    log_likelihood: float
-    standard_error: float
-    method: str
-    num_draws: int
-    effective_draws: float
-    is_even: bool = True
-    """Whether the weights were even enough for the standard error to be trusted."""
-
-    @property
-    def reliable(self) -> bool:
-        return self.is_even and self.standard_error <= LARGEST_ERROR
-
-
-@dataclass
-class Average:
-    """Of independent weights."""
-
-    log_weights: Floats = field(default_factory=lambda: np.zeros(0))
-
-    def add(self, log_weights: Floats) -> None:
-        self.log_weights = np.append(self.log_weights, log_weights)
-
-    @property
-    def shares(self) -> Floats:
-        if self.log_weights.max() == -np.inf:
-            return np.zeros(len(self.log_weights))
-        weights = np.exp(self.log_weights - self.log_weights.max())
-        return weights / weights.sum()
-
-    @property
-    def effective(self) -> float:
-        shares = self.shares
-        return float(shares.any() and 1 / (shares @ shares))
-
-    @property
-    def log_mean(self) -> float:
-        return float(np.logaddexp.reduce(self.log_weights) - math.log(len(self.log_weights)))
-
-    @property
-    def standard_error(self) -> float:
-        count = len(self.log_weights)
-        return math.sqrt(max(count / max(self.effective, 1) - 1, 0) / max(count - 1, 1))
-
-
-def more_draws(count: int, error: float, seconds: float) -> int:
-    """How many to add before looking again. The standard error that is good enough rises with the work done.
-
-    All times here are nominal, counted from the size of the data, so a run does not depend on the machine.
-    """
-    goal = min(max(min(0.01 * seconds, 0.03 * math.sqrt(seconds)), SMALLEST_ERROR), LARGEST_ERROR)
-    if error <= goal or seconds > MOST_SECONDS:
-        return 0
-    return math.ceil(count * min(max(math.sqrt(error / goal) - 1, 0.2), 3))
-
-
-def is_degenerate(log_weights: Floats) -> bool:
-    """Whether a few weights dominate, or would if there were more: then their mean and its error mislead."""
-    finite = log_weights[np.isfinite(log_weights)]
-    upper_spread = np.quantile(finite, 0.9) - np.median(finite) if len(finite) else np.inf
-    return Average(log_weights).effective < LEAST_EFFICIENCY * len(log_weights) or upper_spread > 1.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,7 +87,9 @@ class Sampled(Joint):
         """What the sampler's own steps see, given the latent arrays."""
 
     @abstractmethod
-    def draw_estimate(self, values: Values, rng: np.random.Generator) -> tuple[Estimated, BranchJumps]: ...
+    def draw_estimate(
+        self, values: Values, rng: np.random.Generator, journal: Journal
+    ) -> tuple[Estimated, BranchJumps]: ...
 
     @abstractmethod
     def expand(self, values: Values, rng: np.random.Generator, seconds: float) -> Expansion:
@@ -165,10 +101,12 @@ class Sampled(Joint):
     def remember(self, values: Values, estimated: Estimated, jumps: BranchJumps) -> None:
         self._estimate = self._key(values), estimated, jumps
 
-    def estimate(self, values: Values) -> tuple[Estimated, BranchJumps]:
+    def estimate(self, values: Values, journal: Journal = operator.call) -> tuple[Estimated, BranchJumps]:
         if self._estimate is None or self._estimate[0] != self._key(values):
             with np.errstate(all="ignore"):
-                self.remember(values, *self.draw_estimate(values, np.random.default_rng([self.seed, 1])))
+                self.remember(
+                    values, *self.draw_estimate(values, np.random.default_rng([self.seed, 1]), journal)
+                )
         assert self._estimate is not None
         return self._estimate[1:]
 

@@ -7,7 +7,7 @@ the gene. That approximation steers the optimiser and the sampler, and a particl
 
 import math
 from copy import copy
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -17,20 +17,23 @@ from phyloq.kernels.qt import particles as kernels
 from phyloq.kernels.qt.trait import successes
 from phyloq.models.qt.columns import Walk
 from phyloq.models.qt.component import JUMPS, LAMBDA, MU, NU, BranchJumps, named, scalars
-from phyloq.models.qt.gene import Factors, GeneGradient
-from phyloq.models.qt.jumps import most_events, powers_of
-from phyloq.models.qt.phenotype import Pruned
-from phyloq.models.qt.sampled import (
+from phyloq.models.qt.draws import (
     FEWEST_DRAWS,
     MOST_SECONDS,
     Average,
     Estimated,
-    Expansion,
-    Sampled,
-    in_tilt_units,
+    Journal,
+    JumpAverage,
+    exactly,
+    in_batches,
     is_degenerate,
     more_draws,
 )
+from phyloq.models.qt.gene import Factors, GeneGradient
+from phyloq.models.qt.jumps import most_events, powers_of
+from phyloq.models.qt.phenotype import Pruned
+from phyloq.models.qt.sampled import Expansion, Sampled, in_tilt_units
+from phyloq.models.threads import thread_map
 
 HELD, EXCESS = "qt.held", "qt.excess"
 """Latent: the values that the filter last accepted, and its correction there."""
@@ -96,15 +99,14 @@ class Filter:
     def __init__(self, first: FirstOrder) -> None:
         self.first, joint, gene, trait = first, first.joint, first.gene, first.trait
         self._columns = columns = joint.gene.columns
-        walk = Walk(gene, joint.times, first.rates)
-        walk.climb()
-        self._walk = walk.form, columns.tour, walk.gene, (work := walk.workspace())
+        self._walk = Walk(gene, joint.times, first.rates)
+        self._walk.climb()
         means = np.outer(joint.times, first.rates * gene.speed)
         powers, root = (
             powers_of(gene.jump, most_events(means.max())),
             np.outer(gene.weights, gene.frequencies),
         )
-        self._gene = kernels.Events(means, powers, work.bottom, columns.offsets, root)
+        self._gene = kernels.Events(means, powers, columns.offsets, root)
         chances, messages = first.nu / first.events / first.rates.clip(1e-300), first.pruned.messages
         matrices = trait.matrices(first.own_rate * joint.times)
         self._trait = kernels.Phenotype(
@@ -118,16 +120,25 @@ class Filter:
         gene = self.first.joint.gene
         return 1e-4 + 1e-9 * count * gene.tree.num_nodes * (60 + gene.num_sites * (4 + gene.num_states))
 
-    def run(self, count: int, rng: np.random.Generator) -> Run:
-        tour, (num_nodes, num_classes) = self._columns.tour, self._gene.means.shape
+    def runs(self, count: int, rng: np.random.Generator, number: int) -> list[Run]:
+        """That `number` of runs, each with `count` particles."""
+        threads = min(self.first.joint.gene.sequence.threads, self.most_particles // count)
+        seeds = list(rng.integers(2**64, size=number, dtype=np.uint64))
+        return list(thread_map(partial(self._run, count), seeds, threads))
+
+    def _run(self, count: int, seed: np.uint64) -> Run:
+        walk, tour, (num_nodes, num_classes) = self._walk, self._columns.tour, self._gene.means.shape
         particles = kernels.Particles(
             np.zeros((count, self._num_slots, len(self._gene.offsets)), np.uint8),
             np.zeros((count, self._num_slots), int),
             np.zeros((len(tour.left), count, num_classes), np.int32),
             np.empty((len(tour.left), count), np.int32),
         )
-        seed, path = rng.integers(2**64, dtype=np.uint64), np.zeros((num_nodes, num_classes), int)
-        return Run(kernels.filter_tree(*self._walk, self._gene, self._trait, particles, seed, path), path)
+        messages, path = (
+            (walk.form, tour, walk.gene, walk.workspace()),
+            np.zeros((num_nodes, num_classes), int),
+        )
+        return Run(kernels.filter_tree(*messages, self._gene, self._trait, particles, seed, path), path)
 
     def given(self, events: Ints) -> Pruned:
         """The phenotype, with each of these events an s-jump or not."""
@@ -136,11 +147,21 @@ class Filter:
         successes(events, chances, weights)
         return self.first.trait.prune(self._trait.matrices, weights)
 
+    def batch(self, count: int, rng: np.random.Generator, number: int) -> tuple[Floats, Floats]:
+        """The log weights of that `number` of runs, and the weighted mean of their s-jumps."""
+        runs = self.runs(count, rng, number)
+        average, laws = (
+            Average(np.array([run.excess for run in runs])),
+            (self.given(run.events).posterior() for run in runs),
+        )
+        jumps = [(law @ np.arange(law.shape[1]), law[:, 1:].sum(axis=1)) for law in laws]
+        return average.log_weights, np.tensordot(average.shares, jumps, 1)
+
     def enough(self, rng: np.random.Generator, seconds: float = 0.0) -> int:
         """A number of particles whose estimates have a small variance, and that take at least that long."""
         count = max(2, int(seconds / self.seconds(1000) * 1000))
         while count < self.most_particles and self.seconds(count) < MOST_SECONDS / 200:
-            excesses = np.array([self.run(count, rng).excess for _ in range(FEWEST_DRAWS)])
+            excesses = np.array([run.excess for run in self.runs(count, rng, FEWEST_DRAWS)])
             variance = excesses.var() if np.isfinite(excesses).all() else np.inf
             if variance < 0.5:
                 break
@@ -167,33 +188,28 @@ class SingleJumps(Sampled):
         value, gradients = self.approximate(values)
         return value + float(values[EXCESS][0]), gradients
 
-    def draw_estimate(self, values: Values, rng: np.random.Generator) -> tuple[Estimated, BranchJumps]:
+    def draw_estimate(
+        self, values: Values, rng: np.random.Generator, journal: Journal
+    ) -> tuple[Estimated, BranchJumps]:
         first = FirstOrder(self, values)
         if not first.nu or first.log_likelihood == -np.inf:
-            return Estimated(first.log_likelihood, 0.0, "exact", 0, 0.0), BranchJumps(
-                *np.zeros((2, len(self.times)))
-            )
+            return exactly(first.log_likelihood, len(self.times))
         particles, seconds = Filter(first), 0.0
         count = particles.enough(rng, 2e-3)
         while True:
-            average, jumps, wanted = Average(), [], 2 * FEWEST_DRAWS
+            average, wanted = JumpAverage(), 2 * FEWEST_DRAWS
             while wanted:
-                runs = [particles.run(count, rng) for _ in range(wanted)]
-                average.add(np.array([run.excess for run in runs]))
-                laws = (particles.given(run.events).posterior() for run in runs)
-                jumps += [(law @ np.arange(law.shape[1]), law[:, 1:].sum(axis=1)) for law in laws]
-                seconds, degenerate = (
-                    seconds + wanted * particles.seconds(count),
-                    is_degenerate(average.log_weights),
-                )
-                wanted = 0 if degenerate else more_draws(len(jumps), average.standard_error, seconds)
+                for number in in_batches(wanted, particles.seconds(count)):
+                    average.add_batch(*journal(partial(particles.batch, count, rng.spawn(1)[0], number)))
+                seconds += wanted * particles.seconds(count)
+                degenerate = is_degenerate(average.log_weights)
+                wanted = 0 if degenerate else more_draws(len(average), average.standard_error, seconds)
             if not degenerate or count >= particles.most_particles or seconds > MOST_SECONDS / 5:
                 break
             count = min(4 * count, particles.most_particles)
         log_likelihood, method = first.log_likelihood + average.log_mean, f"a filter of {count:,} particles"
-        counted = len(jumps), average.effective, not degenerate
-        estimated = Estimated(log_likelihood, average.standard_error, method, *counted)
-        return estimated, BranchJumps(*np.tensordot(average.shares, jumps, 1))
+        counted = len(average), average.effective, not degenerate
+        return Estimated(log_likelihood, average.standard_error, method, *counted), average.jumps
 
     def expand(self, values: Values, rng: np.random.Generator, seconds: float) -> Expansion:
         """The tilt is the slope of the filter's correction, by differences with common random numbers.
@@ -210,7 +226,7 @@ class SingleJumps(Sampled):
 
         def weights(changes: Values) -> Floats:
             particles, common = Filter(FirstOrder(self, values | changes)), np.random.default_rng(seed)
-            return np.exp([particles.run(count, common).excess for _ in range(FEWEST_DRAWS)])
+            return np.exp([run.excess for run in particles.runs(count, common, FEWEST_DRAWS)])
 
         for parameter in tilted:
             name, transform, centre = parameter.name, parameter.transform, values[parameter.name]
@@ -233,7 +249,7 @@ class SingleJumps(Sampled):
 
     def _attempt(self, values: Values, rng: np.random.Generator) -> Values:
         count, particles = self._num_particles, Filter(FirstOrder(self, values))
-        run = particles.run(count, rng)
+        [run] = particles.runs(count, rng, 1)
         held = np.concatenate(
             [values[parameter.name] for parameter in self.parameters if not parameter.fixed] or [np.zeros(0)]
         )

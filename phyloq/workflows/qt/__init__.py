@@ -2,16 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import count
 from typing import Any
 
 import numpy as np
 
 from phyloq.models.parts import Estimate
 from phyloq.models.qt.component import JUMPS, BranchJumps, Joint
-from phyloq.models.qt.sampled import Estimated, Sampled
+from phyloq.models.qt.draws import Estimated, Journal
+from phyloq.models.qt.sampled import Sampled
 from phyloq.models.qt.scan import q_values
 from phyloq.spec.qt import QtPlan, is_ultrametric
+from phyloq.workflows.allotment import allotted_memory
 from phyloq.workflows.job import Fit, Job
+from phyloq.workflows.loading import memory_of
 from phyloq.workflows.qt import apart, findings, maximum
 from phyloq.workflows.run import Run
 
@@ -26,6 +30,19 @@ def _kept(run: Run, name: str, description: str, compute: Callable[[], dict[str,
     return state
 
 
+def _journal(run: Run, name: str) -> Journal:
+    """Checkpoints within a slow step."""
+    results, numbers = (run.load(f"qt.{name}.pieces") or {"results": []})["results"], count()
+
+    def piece(work: Callable[[], Any]) -> Any:
+        if (number := next(numbers)) == len(results):
+            results.append(work())
+            run.save(f"qt.{name}.pieces", {"results": results})
+        return results[number]
+
+    return piece
+
+
 def _plan(job: Job) -> QtPlan:
     plan = job.plans["qt"]
     assert isinstance(plan, QtPlan)
@@ -34,7 +51,7 @@ def _plan(job: Job) -> QtPlan:
 
 def prepare(run: Run, job: Job) -> None:
     plan = _plan(job)
-    plan.seed = run.seed
+    plan.seed, plan.most_walks = run.seed, max(1, allotted_memory() // (2 * memory_of(job)))
     if not is_ultrametric(job.tree):
         job.findings.notes.append(
             "The tips are not all equally far from the root. That is right for dated samples; but if the "
@@ -65,12 +82,15 @@ def estimate(run: Run, job: Job) -> Fit | None:
 
     peak = Estimate(joint.values, np.nan, True)
     if any(not parameter.fixed for parameter in joint.parameters):
-        rng = run.rng("qt", "maximum")
+        rng, journal = run.rng("qt", "maximum"), _journal(run, "maximum")
         peak = Estimate(
-            **_kept(run, "maximum", "Maximising", lambda: vars(maximum.ascend(joint, joint.values, rng)))
+            **_kept(
+                run, "maximum", "Maximising", lambda: vars(maximum.ascend(joint, joint.values, rng, journal))
+            )
         )
+    journal = _journal(run, "likelihood")
     kept = _kept(
-        run, "likelihood", "Estimating the likelihood", lambda: {"both": joint.estimate(peak.values)}
+        run, "likelihood", "Estimating the likelihood", lambda: {"both": joint.estimate(peak.values, journal)}
     )
     estimated, jumps = Estimated(*kept["both"][0]), BranchJumps(*kept["both"][1])
     joint.remember(peak.values, estimated, jumps)

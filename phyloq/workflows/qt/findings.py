@@ -8,7 +8,7 @@ from phyloq.core.arrays import Floats
 from phyloq.core.findings import Findings, Table
 from phyloq.io.trees import describe_branch
 from phyloq.models.qt.component import JUMPS, BranchJumps, Joint
-from phyloq.models.qt.sampled import Estimated
+from phyloq.models.qt.draws import Estimated
 from phyloq.models.qt.scan import q_values
 
 LINK = "qt.link"

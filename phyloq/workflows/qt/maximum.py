@@ -1,7 +1,10 @@
 """The maximum of a likelihood that is estimated from draws."""
 
 import math
+import operator
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +15,7 @@ from phyloq.models.discrete.component import RATE
 from phyloq.models.parts import Estimate
 from phyloq.models.qt.bursts import Bursts
 from phyloq.models.qt.component import LAMBDA, MU, NU, Joint, P, named, scalars
+from phyloq.models.qt.draws import Journal
 from phyloq.models.qt.sampled import Sampled, distance
 from phyloq.models.qt.surface import Smooth, Surface
 
@@ -78,18 +82,28 @@ def _explore(joint: Bursts, surface: Surface, values: Values, nu: float) -> Valu
     return max(peaks, key=lambda peak: peak.log_likelihood).values
 
 
-def ascend(joint: Sampled, values: Values, rng: np.random.Generator) -> Estimate:
+def _climb_expansion(
+    joint: Sampled, values: Values, rng: np.random.Generator
+) -> tuple[dict[str, Any], float, float]:
+    """The fields of the peak, the gain to it, and that gain's standard error."""
+    expansion = joint.expand(
+        values, rng, max(SECONDS_FOR_A_TILT, WALKS_FOR_A_TILT * joint.gene.columns.seconds)
+    )
+    peak = maximise_function(expansion, expansion.parameters, values, TOLERANCE / 10)
+    return vars(peak), peak.log_likelihood - expansion(values)[0], expansion.noise(peak.values)
+
+
+def ascend(
+    joint: Sampled, values: Values, rng: np.random.Generator, journal: Journal = operator.call
+) -> Estimate:
     """Climb tilted approximations, each about the last one's peak, until the gain is lost in the noise."""
-    seconds = max(SECONDS_FOR_A_TILT, WALKS_FOR_A_TILT * joint.gene.columns.seconds)
     # At 0 a rate's logarithm has no slope, so the tilt could not show that the approximation was wrong there.
     lifted = {name: values[name].clip(0.3 / joint.total_time) for name in (LAMBDA, NU)}
     values = joint.starting_at(values | lifted).values
     coordinates, previous, share = Coordinates(joint.parameters, values), None, 1.0
     for _ in range(MOST_ROUNDS):
-        expansion = joint.expand(values, rng, seconds)
-        height = expansion(values)[0]
-        peak = maximise_function(expansion, expansion.parameters, values, TOLERANCE / 10)
-        gain, noise = peak.log_likelihood - height, expansion.noise(peak.values)
+        fields, gain, noise = journal(partial(_climb_expansion, joint, values, rng.spawn(1)[0]))
+        peak = Estimate(**fields)
         if not share * gain > TOLERANCE + 2 * noise:
             return replace(peak, values=peak.values if share == 1 else values, converged=True)
         # A step that undoes the last one means that the approximation overshoots.

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from phyloq.models.coordinates import Coordinates
-from phyloq.models.qt import estimation, sampled
+from phyloq.models.qt import draws, estimation
 from phyloq.models.qt.columns import Walk
 from phyloq.models.qt.component import JUMPS, LAMBDA, MU, NU, P, named
 from phyloq.models.qt.gene import GeneChain
@@ -21,7 +21,7 @@ RATES = {MU: 0.4, LAMBDA: 0.3, NU: 0.5, P: 0.15}
 
 @pytest.fixture
 def few_draws(monkeypatch):
-    monkeypatch.setattr(sampled, "SMALLEST_ERROR", 0.012)
+    monkeypatch.setattr(draws, "SMALLEST_ERROR", 0.012)
 
 
 def model_on(tree, algorithm, num_sites, sequence="GTR+G4", seed=0, missing=(), discrete=ARD):
@@ -101,7 +101,7 @@ def test_the_filter_is_unbiased_however_few_its_particles():
     joint, values = model_on(AWKWARD_TREES["binary"], 1, 2, "GTR", seed=3)
     first, rng = FirstOrder(joint, values := values | named({NU: 3.0})), np.random.default_rng(0)
     particles = Filter(first)
-    weights = np.exp([particles.run(5, rng).excess for _ in range(3000)])
+    weights = np.exp([run.excess for run in particles.runs(5, rng, 3000)])
     expected = np.exp(Twin(joint, values).single() - first.log_likelihood)
     assert weights.mean() == pytest.approx(expected, abs=4 * weights.std() / len(weights) ** 0.5)
 
@@ -183,6 +183,19 @@ def test_one_walk_gives_the_likelihood_of_every_change_to_one_branch(name):
             [[log_likelihood(branch, speed, count) for count in range(3)] for speed in speeds]
         )
         np.testing.assert_allclose(table[branch], expected - log_likelihood(-1, 1, 0), atol=1e-7)
+
+
+def test_a_walk_is_exact_where_a_product_of_ratios_would_overflow():
+    """With next to no clock, only a burst can explain the differences among the sequences."""
+    joint, values = model_on(random_tree(6, 1), 2, 300, "GTR")
+    chain, lengths = GeneChain(joint.gene, values), 1e-45 * joint.times
+    spectra, none = chain.burst_spectra(0.2, 2), np.zeros(len(lengths), int)
+    table = Walk(chain, lengths, chain.rates).table(np.ones(1), spectra, threads=2)[:-1, 0, 1]
+    heights = [
+        chain.log_likelihood(lengths, chain.rates, chain.bursts(0.2, counts))
+        for counts in (none, *np.eye(len(lengths), dtype=int)[:-1])
+    ]
+    np.testing.assert_allclose(table, np.subtract(heights[1:], heights[0]), rtol=1e-9)
 
 
 @pytest.mark.parametrize("name", ["polytomies", "one_child_nodes"])
