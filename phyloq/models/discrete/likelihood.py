@@ -119,12 +119,15 @@ def _decompose(matrix: Floats) -> tuple[Any, Floats, Floats]:
     if matrix[0, -1] == matrix[-1, 0] and (matrix == matrix.T).all():
         values, vectors = np.linalg.eigh(matrix)
         return values.astype(complex), np.ascontiguousarray(vectors), vectors.T.copy()
-    values, vectors = np.linalg.eig(matrix)
+    # LAPACK would scale up the tiny row of a state that is hardly ever left, and lose digits by it.
+    shift, shifted = max(matrix.diagonal().min() / 2, -1e300), matrix.copy()
+    shifted.ravel()[:: len(matrix) + 1] -= shift
+    values, vectors = np.linalg.eig(shifted)
     if vectors.dtype.kind == "c":
         order = (values.imag == 0).argsort(kind="stable")
         vectors = np.where(values.imag < 0, vectors.imag, vectors.real).take(order, axis=1)
         values = values.take(order)
-    return values.astype(complex), np.ascontiguousarray(vectors), np.linalg.inv(vectors)
+    return values + complex(shift), np.ascontiguousarray(vectors), np.linalg.inv(vectors)
 
 
 def _lay_out(tree: Tree, pattern: Ints, num_patterns: int) -> tuple[Layout, Ints]:

@@ -67,6 +67,15 @@ def test_ordinary_spectra_need_no_series(kind, monkeypatch):
     assert_matches_twin(tree, np.eye(17, dtype=bool)[states], matrix, root)
 
 
+def test_a_state_that_is_hardly_ever_left_needs_no_series(monkeypatch):
+    monkeypatch.delattr(Pruning, "_by_series")
+    tree, rng, root = random_tree(50), np.random.default_rng(2), np.ones(5) / 5
+    for _ in range(5):
+        matrix = twin.awkward_matrix("random", 5, rng) * [[1], [1], [1e-16], [1], [1]]
+        states = simulate_history(tree, matrix, root, rng).states[: tree.num_tips]
+        assert_matches_twin(tree, np.eye(5, dtype=bool)[states], matrix, root)
+
+
 @pytest.mark.parametrize("kind", ["defective", "cyclic"])
 def test_a_probability_far_below_rounding_keeps_its_digits(kind):
     tree, states = tree_from([2, 2, -1], [0.0, 1e-4, 0]), np.eye(12, dtype=bool)
