@@ -145,17 +145,18 @@ def put_back(_: Any, array: Any, offset: Any, matrix: Any) -> Any:
 
 
 @operation
-def prefetch_row(_: Any, array: Any, offset: Any, layout: Any) -> Any:
-    """Start to bring a row into the second-level cache."""
+def prefetch(_: Any, array: Any, offset: Any, count: Any) -> Any:
+    """Start to bring `count` elements into the second-level cache. They may lie outside the array."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
         first = builder.gep(address(context, builder, array, args[0]), [args[1]])
-        kind = ir.FunctionType(ir.VoidType(), [first.type, INT32, INT32, INT32])
-        prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        for line in range(0, len(layout[5]), 8):
-            builder.call(prefetch, [builder.gep(first, [INT64(line)]), INT32(0), INT32(2), INT32(1)])
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, INT32, INT32, INT32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for line in range(0, len(count), 512 // array.dtype.bitwidth):
+            place = builder.bitcast(builder.gep(first, [INT64(line)]), cgutils.voidptr_t)
+            builder.call(function, [place, INT32(0), INT32(2), INT32(1)])
 
-    return types.void(array, types.intp, layout), emit
+    return types.void(array, types.intp, count), emit
 
 
 @operation

@@ -75,7 +75,9 @@ class FreeBranches(FixedBranches):
         labels = tuple(map(str, range(len(start))))
         prior = self.setting.prior or DEFAULT_PRIOR
         self.parameters = [
-            Parameter(LENGTHS, Lengths(len(start), num_sites), start, prior, labels, reported=False)
+            Parameter(
+                LENGTHS, Lengths(len(start), num_sites, start.sum()), start, prior, labels, reported=False
+            )
         ]
 
     def rebind(self, tree: Tree) -> Self:
@@ -121,23 +123,23 @@ def _group_branches(tree: Tree, unrooted: bool) -> np.ndarray:
 class Lengths(Positive):
     """Coordinates in which every branch is known about equally well."""
 
-    def __init__(self, size: int, num_sites: int) -> None:
+    def __init__(self, size: int, num_sites: int, rough_total: float = 1.0) -> None:
         super().__init__(size)
-        self.num_sites = num_sites
+        self.num_sites, self.rough_total = num_sites, rough_total
 
     def for_sampler(self) -> Transform:
         return SoftRoots(self.size, self.num_sites)
 
     def for_optimiser(self) -> Transform:
-        return _RootLengths(self.size, self.num_sites)
+        return _RootLengths(self.size, self.num_sites, self.rough_total)
 
 
 class _RootLengths(Transform):
     """x = 2 sqrt(sites t), whose Fisher information is near 1, and last a log factor that scales them all."""
 
-    def __init__(self, num_branches: int, num_sites: int) -> None:
+    def __init__(self, num_branches: int, num_sites: int, rough_total: float) -> None:
         self.size, self._unit = num_branches + 1, 0.25 / num_sites
-        self._factor_unit = 1 / np.sqrt(num_sites)
+        self._factor_unit = 1 / np.sqrt(num_sites * max(rough_total / 3, 1))
         self.upper = np.append(np.full(num_branches, np.sqrt(LONGEST / self._unit)), 3 / self._factor_unit)
         self.lower = -self.upper
 

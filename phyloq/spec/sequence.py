@@ -251,7 +251,7 @@ class SequencePlan(Plan):
             self.models[0].alphabet.num_states,
         )
         row = 8 * states * max(-(-model.num_classes // 4) * 4 for model in self.models)
-        block = min(num_tips * num_sites * row, max(1 << (26 if states <= 4 else 28), 128 * num_tips * row))
+        block = min(num_tips * num_sites * row, max(1 << 28, 128 * num_tips * row))
         searching = threads * num_tips * num_sites * row * (self.workflow == "search")
         return (
             5 * num_tips * num_sites

@@ -16,7 +16,7 @@ from phyloq.kernels.products import (
     Layout,
     add_outer,
     hold,
-    prefetch_row,
+    prefetch,
     put_back,
     scaled_bits,
     small_classes,
@@ -31,6 +31,7 @@ from phyloq.kernels.simd import (
     power_of_two,
     shape,
     shifted,
+    size,
     store,
     tile,
     total,
@@ -40,8 +41,13 @@ from phyloq.kernels.simd import (
 
 BATCH = 16
 """Rows whose shares of a large matrix's gradient are added at once."""
+# The adjoint pass walks down through memory in short upward runs, which the processor fails to foresee.
+# Long rows are prefetched a few rows ahead, and short ones as one stream, some way below the current step.
 _AHEAD = 4
-"""Rows. One long row's arithmetic fills the processor's window, so it cannot see the next loads itself."""
+_STREAM_LEAD, _STREAM_RATE = 1024, 3
+_WINDOW = size(48)
+_CACHED = 1 << 20
+"""A block with fewer numbers than this in its messages gains nothing from the stream."""
 _EIGHT = shape(1, 8)
 
 
@@ -101,6 +107,20 @@ def _add_outers(layout: Layout, matrix: Any, adjoints: Any, products: Any, count
         store(matrix, j * length, column)
 
 
+@inline
+def _fetch_ahead(
+    layout: Layout, plan: Plan, block: Block, step: int, transposed: Any, scalings: Any, gradients: Any
+) -> None:
+    """Prefetch what `_descend` will read a few steps later, apart from the messages."""
+    length = len(layout.length)
+    place = max(plan.branch[max(step - _AHEAD, 0)], 0) * length * len(layout.states)
+    for column in range(place, place + len(layout.states) * length, length):
+        prefetch(gradients, column, layout.length)
+        prefetch(transposed, column, layout.length)
+    prefetch(block.pairs, block.start[step] - _STREAM_LEAD // 4, _WINDOW)
+    prefetch(scalings, block.start[step] - _STREAM_LEAD // 4, _WINDOW)
+
+
 @subroutine
 def _climb(
     layout: Layout,
@@ -158,8 +178,13 @@ def _descend(
 ) -> None:
     length, start, zero = len(layout.length), block.start, full(messages, 0.0, layout.row)
     slot_length = (start[num_steps] - start[num_steps - 1]) * length
+    fetched = start[num_steps - 1]
+    streaming = not _is_large(layout) and start[num_steps] * length > _CACHED
     for step in range(num_steps - 1, -1, -1):
         left, right, branch = plan.left[step], plan.right[step], plan.branch[step]
+        if streaming:
+            _fetch_ahead(layout, plan, block, step, transposed, scalings, gradients)
+            fetched = min(fetched, start[step])
         place = max(branch, 0) * length * len(layout.states)
         matrix, gradient = hold(transposed, place, layout), hold(gradients, place, layout)
         mine = shifted(adjoints, plan.slot[step] * slot_length - start[step] * length)
@@ -175,8 +200,12 @@ def _descend(
                 first, second = pair & 0xFFFF, pair >> 16
                 if _is_large(layout):
                     ahead = block.pairs[min(row + _AHEAD, start[step + 1] - 1)]
-                    prefetch_row(messages, (left_start + (ahead & 0xFFFF)) * length, layout)
-                    prefetch_row(messages, (right_start + (ahead >> 16)) * length, layout)
+                    prefetch(messages, (left_start + (ahead & 0xFFFF)) * length, layout.length)
+                    prefetch(messages, (right_start + (ahead >> 16)) * length, layout.length)
+                elif streaming:
+                    fetched = max(fetched - _STREAM_RATE, start[step] - _STREAM_LEAD)
+                    for k in range(_STREAM_RATE):
+                        prefetch(messages, (fetched + k) * length, layout.length)
                 scaled = scalings[row] - scalings[left_start + first] - scalings[right_start + second]
                 if scaled:
                     adjoint *= tile(power_of_two(scaled_bits(scaled, layout.lanes)), layout.row[1])

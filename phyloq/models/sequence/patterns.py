@@ -15,12 +15,15 @@ from phyloq.kernels.sequence import repeats
 from phyloq.kernels.sequence.repeats import MOST_PATTERNS, Plan
 from phyloq.models.threads import even_slices, scratch, thread_map
 
-BLOCK_BYTES, MOST_BLOCK_BYTES = 64 << 20, 256 << 20
+BLOCK_BYTES = 64 << 20
 """What a block's messages would take if nothing repeated."""
 FEW_BLOCKS, LONG_BLOCK_BYTES = 8, 24 << 20
 """A longer alignment than this gets smaller blocks, so that several threads' blocks share the cache."""
 VARIED, LEAST_SIZE = 0.4, 0.1
-"""There, a column counts in full if this share of it differs from the rest, and never for less than that."""
+"""In those, a column counts in full if this share of it stands out, and never for less than that."""
+MATRIX_BYTES, WIDE, WIDE_BLOCK_BYTES = 6 << 20, 640, 256 << 20
+"""Every block reads all the matrices, their transposes and their gradients. Where those take more than this,
+no block fits in the cache, and wide ones at least read them less often."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,17 +140,19 @@ class Graph:
 
 
 def _divide(patterns: Patterns, merge: bool) -> list[slice]:
-    num_tips, num_states = len(patterns.codes), patterns.alphabet.num_states
-    column_bytes = num_tips * num_states * (32 if merge else 256)
+    num_states, sizes = patterns.alphabet.num_states, np.ones(len(patterns))
+    column_bytes = len(patterns.codes) * num_states * 32
     is_long = column_bytes * len(patterns) > FEW_BLOCKS * BLOCK_BYTES
-    width = (LONG_BLOCK_BYTES if is_long else BLOCK_BYTES) // column_bytes
-    # Each block reads and writes every branch's matrices, which are as large as `num_states` rows each.
-    least = max(min(32 * num_states, MOST_BLOCK_BYTES // column_bytes), 128) if merge else 16
-    width, sizes = min(max(width, least), MOST_PATTERNS), np.ones(len(patterns))
-    if is_long and merge:  # A column in which few sequences stand out adds few rows.
+    width = max((LONG_BLOCK_BYTES if is_long else BLOCK_BYTES) // column_bytes, 128)
+    if not merge:  # Every step then keeps a row for each column, and as many adjoints.
+        width = max(width // 8, 16)
+    elif 6 * num_states * column_bytes > MATRIX_BYTES:
+        width = max(width, min(WIDE, WIDE_BLOCK_BYTES // column_bytes))
+    elif is_long:  # A nearly constant column adds few rows.
         unusual = 1 - patterns.counts.max(axis=0) / patterns.counts.sum(axis=0)
-        sizes = (unusual / VARIED).clip(max(LEAST_SIZE, width / (MOST_PATTERNS - 1)), 1).clip(max=1)
-    return even_slices(sizes, math.ceil(sizes.sum() / width))
+        sizes = (unusual / VARIED).clip(LEAST_SIZE, 1)
+    sizes = (sizes / width).clip(1 / (MOST_PATTERNS - 2))
+    return even_slices(sizes, math.ceil(sizes.sum()))
 
 
 def plan_steps(tree: Tree, share_slots: bool) -> Plan:

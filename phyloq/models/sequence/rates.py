@@ -52,7 +52,9 @@ class SiteRates:
                 Prior("lognormal", {"log_mean": 0.0, "log_sd": 1.5}),
             )
             start = np.array([1.0 if model.invariant else 0.6])
-            parameters.append(Parameter(self.shape_name, shape, start, prior, information=information / 2))
+            # Where sites change many times, each one's class is plain, and every change shows its rate.
+            for_shape = information / 2 + changes * changes / (32 * sites)
+            parameters.append(Parameter(self.shape_name, shape, start, prior, information=for_shape))
         if model.rates == "R":
             labels, shares = model.class_labels, Simplex(self.count)
             start = gamma_classes(0.7, self.count)[0] / self.count
