@@ -27,5 +27,6 @@ test: lint
 validate: install
 	$(BIN)/pytest -m validate -s
 
-bench: install
-	$(BIN)/python -m benchmarks $(BENCH)
+bench:
+	$(MAKE) install EXTRAS=bench
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m benchmarks $(BENCH)

@@ -7,7 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.engine import IQTREE, TRUE_MODEL
-from benchmarks.harness import PHYLOQ, available, best_time, fit, header, measure, row, scratch_folder
+from benchmarks.harness import (
+    best_time,
+    fit,
+    header,
+    measure,
+    part,
+    row,
+    simulate,
+    write_spec,
+)
 
 TARGETS = {
     "this processor": {},
@@ -22,19 +31,18 @@ KERNELS = {
 }
 
 
+@part("iqtree2")
 def batch(num_alignments: int = 200, num_compared: int = 20, model: str = "GTR+F+G4") -> None:
     """IQ-TREE searches the first few alignments, and rescores our trees for them."""
     size = "--taxa", 30, "--sites", 1000, "--height", 0.5, "--replicates", num_alignments
-    measure(PHYLOQ, "simulate", "-m", TRUE_MODEL, *size, "--seed", 1, "--prefix", "gene", "--redo")
+    simulate(TRUE_MODEL, "gene", *size)
     genes = [f"gene.{number}" for number in range(1, num_alignments + 1)]
-    fit(f"{genes[0]}.fasta", "-m", model)
     ours = fit(*(f"{gene}.fasta" for gene in genes), "-m", model)
     seconds, gains = [], []
     for gene in genes[:num_compared]:
         data = "-s", f"{gene}.fasta", "-m"
-        peer = measure(*IQTREE, *data, "MFP" if model == "auto" else model)
-        chosen = json.loads(Path(f"ours/{gene}.json").read_text())["model"]["sequence"]
-        rescored = measure(*IQTREE, *data, chosen, "-te", f"ours/{gene}.nwk")
+        peer = measure(*IQTREE, *data, model)
+        rescored = measure(*IQTREE, *data, model, "-te", f"ours/{gene}.nwk")
         seconds.append(peer.cpu)
         gains.append(rescored.number("BEST SCORE FOUND :") - peer.number("BEST SCORE FOUND :"))
     header(f"30 taxa x 1,000 sites, {model}", "Alignments", "CPU s each", "Ratio to phyloq", "Peak MB")
@@ -44,12 +52,12 @@ def batch(num_alignments: int = 200, num_compared: int = 20, model: str = "GTR+F
     print(f"\nOur log-likelihood less IQ-TREE's: from {min(gains):.3f} to {max(gains):.3f}.")
 
 
+@part()
 def ladder(num_tips: int = 100_000) -> None:
     lengths = np.random.default_rng(1).exponential(0.1, (num_tips, 2))
     rungs = "".join(f",t{tip}:{own:.5f}):{above:.5f}" for tip, (own, above) in enumerate(lengths[1:], 1))
     Path("ladder.nwk").write_text("(" * (num_tips - 1) + f"t0:0.1{rungs};\n")
-    trait = "-m", "ER", "--states", "A,B,C,D", "--defaults"
-    measure(PHYLOQ, "simulate", *trait, "-t", "ladder.nwk", "--seed", 1, "--prefix", "ladder")
+    simulate("ER", "ladder", "--states", "A,B,C,D", "--defaults", "-t", "ladder.nwk")
     header(f"A ladder of {num_tips:,} tips, 4 states", "Wall s", "CPU s", "Peak MB")
     for request in ("ER", "ER --ancestral", "ARD"):
         run = fit("--traits", "ladder.traits.tsv", "-t", "ladder.nwk", "-m", *request.split())
@@ -73,12 +81,10 @@ def time_gradients() -> None:
     print(json.dumps(results))
 
 
+@part()
 def targets() -> None:
     for name, model in KERNELS.items():
-        Path("model.json").write_text(json.dumps(model))
-        measure(
-            PHYLOQ, "simulate", "-m", "model.json", "--defaults", "--taxa", 500, "--seed", 1, "--prefix", name
-        )
+        simulate(write_spec(model), name, "--defaults", "--taxa", 500)
     script = "from benchmarks.clusters import time_gradients; time_gradients()"
     importable = {"PYTHONPATH": str(Path(__file__).parents[1])}
     runs = {
@@ -91,12 +97,3 @@ def targets() -> None:
     for name in KERNELS:
         values, seconds = np.array([run[name] for run in runs.values()]).T
         row(name, *(1000 * seconds), np.ptp(values) / abs(values[0]))
-
-
-def main() -> None:
-    with scratch_folder():
-        ladder()
-        targets()
-    if available("iqtree2"):
-        with scratch_folder():
-            batch()

@@ -1,16 +1,12 @@
 """Continuous traits: the structured kernels against dense SciPy, whole gradients, and the Anolis fits."""
 
-import json
-import sys
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, expm, expm_frechet, solve_continuous_lyapunov
-from threadpoolctl import threadpool_limits
 
 import phyloq
-from benchmarks.harness import DATA, PHYLOQ, available, best_time, fit, header, measure, row, scratch_folder
+from benchmarks.harness import DATA, Measured, best_time, fit, header, part, row, simulate, write_spec
 from phyloq.core.arrays import Floats
 from phyloq.kernels.continuous.blocks import (
     block_transition,
@@ -92,6 +88,7 @@ def _kernel_row(size: int, rng: np.random.Generator) -> None:
     row(size, *(f"{1e6 * mine:.3g} / {1e6 * theirs:.3g}" for mine, theirs in timings))
 
 
+@part()
 def kernels() -> None:
     header("K", *(f"{name}, µs: ours / SciPy" for name in ("Exponential", "Adjoint", "Lyapunov", "Message")))
     for size in 2, 4, 8, 16, 32, 64:
@@ -109,25 +106,11 @@ def _simulate(num_tips: int, size: int) -> list[str]:
         "diffusion": (root @ root.T + np.eye(size)).tolist(),
     }
     section["drift"] = (turn - turn.T - np.diag(rng.uniform(1, 4, size))).tolist()
-    Path("true.json").write_text(json.dumps({"continuous": section}))
-    measure(
-        PHYLOQ,
-        "simulate",
-        "-m",
-        "true.json",
-        "--taxa",
-        num_tips,
-        "--height",
-        1,
-        "--seed",
-        1,
-        "--prefix",
-        "drawn",
-        "--redo",
-    )
+    simulate(write_spec({"continuous": section}, "true.json"), "drawn", "--taxa", num_tips, "--height", 1)
     return columns
 
 
+@part()
 def gradients() -> None:
     header("Tips", "K", *(f"{name}, ms" for name in ("BM", "Orthogonal OU", "General OU")))
     for num_tips, size in (100, 6), (1000, 2), (1000, 6), (1000, 16), (10_000, 6):
@@ -140,24 +123,23 @@ def gradients() -> None:
         row(num_tips, size, *times)
 
 
-def fits() -> None:
-    header("Fit", "Log-likelihood", "CPU s", "MB")
-    if available(ANOLIS):
-        inputs = (
-            "--traits",
-            ANOLIS / "traits.csv",
-            "-t",
-            ANOLIS / "tree.nwk",
-            "--columns",
-            "SVL,HL,HLL,FLL,LAM,TL",
-        )
-        for model, seed in ("BM", 1), *(("OU", seed) for seed in range(1, 11)):
-            run = fit(*inputs, "-m", model, seed=seed)
-            row(
-                f"Anolis, {model}, seed {seed}", f"{run.result['log_likelihood']:.5f}", run.cpu, run.megabytes
-            )
+@part(DATA)
+def anolis() -> None:
+    header("Fit", "Log-likelihood", "CPU s", "Wall s", "MB")
+    inputs = "--traits", ANOLIS / "traits.csv", "-t", ANOLIS / "tree.nwk"
+    columns = ["SVL", "HL", "HLL", "FLL", "LAM", "TL"]
+    section = {"columns": columns, "standardize": True, "model": "OU", "drift_form": "orthogonal"}
+    spec = write_spec({"continuous": section | {"root": "conjugate"}, "method": "mcmc"})
+
+    def report(name: str, run: Measured) -> None:
+        row(name, f"{run.result['log_likelihood']:.5f}", run.cpu, run.wall, run.megabytes)
+
+    for model, seed in ("BM", 1), *(("OU", seed) for seed in range(1, 11)):
+        report(f"{model}, seed {seed}", fit(*inputs, "--columns", ",".join(columns), "-m", model, seed=seed))
+    report("Orthogonal OU by MCMC, two cores", fit(*inputs, "-m", spec, threads=2))
 
 
+@part()
 def large() -> None:
     header("100,000 tips, K = 6", "Log-likelihood", "CPU s", "MB")
     inputs = (
@@ -171,14 +153,3 @@ def large() -> None:
     for name, model in ("True values", "true.json"), ("BM", "BM"), ("General OU", "OU"):
         run = fit(*inputs[: 4 if name == "True values" else 6], "-m", model)
         row(name, f"{run.result['log_likelihood']:.2f}", run.cpu, run.megabytes)
-
-
-def main(*parts: str) -> None:
-    with scratch_folder(), threadpool_limits(1):
-        for part in fits, large, gradients, kernels:
-            if not parts or part.__name__ in parts:
-                part()
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

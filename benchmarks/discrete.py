@@ -1,11 +1,5 @@
-"""Discrete traits beside PhyloGrad and phytools.
+"""Discrete traits beside PhyloGrad and phytools."""
 
-python -m benchmarks.discrete [gradients] [phytools] [flu] [hiv]
-"""
-
-import json
-import os
-import sys
 from collections import Counter
 from functools import partial
 from importlib import import_module
@@ -14,20 +8,9 @@ from pathlib import Path
 
 import numpy as np
 from scipy.linalg import expm_frechet
-from threadpoolctl import threadpool_limits
 
 import phyloq
-from benchmarks.harness import (
-    DATA,
-    ONE_THREAD,
-    available,
-    best_time,
-    fit,
-    header,
-    measure,
-    row,
-    scratch_folder,
-)
+from benchmarks.harness import DATA, best_time, fit, header, measure, part, row, write_spec
 from phyloq.io.newick import parse_newick
 from phyloq.io.tables import read_table
 from phyloq.models.discrete.history import simulate_history
@@ -44,12 +27,12 @@ cat(fitMk(read.tree(files[1]), setNames(table[[2]], table[[1]]), model = files[3
 """
 
 
+@part()
 def gradients() -> None:
     """One value and gradient, with the eigendecomposition, on 1,500 tips.
 
     Our Q is not reversible, as PhyloGrad's must be. The Frechet time is scaled up from a few branches.
     """
-    os.environ.update(ONE_THREAD)
     has_peer = find_spec("phylo_grad") is not None
     tree = parse_newick(phyloq.simulate("ER", defaults=True, taxa=1500, seed=1, quiet=True).tree)
     rng, rows = np.random.default_rng(1), []
@@ -80,10 +63,9 @@ def gradients() -> None:
         )
 
 
+@part(DATA, "Rscript")
 def phytools() -> None:
     tree, traits = DATA / "anolis/tree82.nwk", DATA / "anolis/ecomorph82.tsv"
-    if not available("Rscript", tree):
-        return
     Path("fit.R").write_text(FIT_MK)
     header("Anolis ecomorphs", "lnL", "CPU s", "phytools lnL", "CPU s", "Ratio")
     for model in ("ER", "SYM", "ARD"):
@@ -95,9 +77,14 @@ def phytools() -> None:
 
 def sample(name: str, column: str, predictor: Path) -> None:
     spec = {"discrete": {"column": column, "model": "gp", "predictors": {predictor.stem: str(predictor)}}}
-    Path("gp.json").write_text(json.dumps(spec))
     ours = fit(
-        "--traits", DATA / name / "traits.tsv", "-t", DATA / name / "tree.nwk", "-m", "gp.json", threads=2
+        "--traits",
+        DATA / name / "traits.tsv",
+        "-t",
+        DATA / name / "tree.nwk",
+        "-m",
+        write_spec(spec),
+        threads=2,
     )
     mcmc, num_states = ours.result["mcmc"], len(ours.result["discrete"]["states"])
     header("GP, two cores", "States", "Wall s", "CPU s", "Least ESS", "Largest R-hat", "Gradients")
@@ -112,28 +99,16 @@ def sample(name: str, column: str, predictor: Path) -> None:
     )
 
 
+@part(DATA)
 def flu() -> None:
-    if available(DATA / "flu"):
-        sample("flu", "location", DATA / "flu/origin_density.csv")
+    sample("flu", "location", DATA / "flu/origin_density.csv")
 
 
+@part(DATA)
 def hiv() -> None:
     """The predictor is the log ratio of the numbers of samples at the destination and the origin."""
-    if not available(DATA / "hiv"):
-        return
     counts = Counter(filter(None, read_table(DATA / "hiv/traits.tsv").cells("Country")))
     logs = np.log(list(counts.values()))
     rows = [[state, *map(str, logs - log)] for state, log in zip(counts, logs, strict=True)]
     Path("sample_ratio.tsv").write_text("\n".join(map("\t".join, [["", *counts], *rows])))
     sample("hiv", "Country", Path("sample_ratio.tsv"))
-
-
-def main(*names: str) -> None:
-    parts = {part.__name__: part for part in (gradients, phytools, flu, hiv)}
-    with scratch_folder(), threadpool_limits(1):
-        for name in names or parts:
-            parts[name]()
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

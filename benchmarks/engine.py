@@ -4,7 +4,17 @@ import importlib.util
 import shutil
 from pathlib import Path
 
-from benchmarks.harness import DATA, PHYLOQ, available, best_time, fit, header, measure, row, scratch_folder
+from benchmarks.harness import (
+    DATA,
+    PHYLOQ,
+    best_time,
+    fit,
+    header,
+    measure,
+    part,
+    row,
+    simulate,
+)
 
 SETS = ("ds1", "dna_59", "dna_354", "dna_500", "dna_1288", "aa_140")
 IQTREE = "iqtree2", "-T", 1, "-seed", 1, "--prefix", "iqtree", "-redo"
@@ -16,9 +26,10 @@ def model_for(name: str) -> str:
     return "LG+G4" if name.startswith("aa") else "GTR+F+G4"
 
 
-def given_topology(names: tuple[str, ...] = SETS) -> None:
+@part(DATA)
+def given_topology() -> None:
     header("Data", "Program", "Log-likelihood", "CPU s", "Ratio to phyloq", "Peak MB")
-    for name in names:
+    for name in SETS:
         alignment, tree, model = DATA / name / "alignment.fasta", DATA / name / "tree.nwk", model_for(name)
         ours = fit(alignment, "-t", tree, "-m", model, repeats=3)
         runs = {"phyloq": (ours, ours.result["log_likelihood"])}
@@ -32,6 +43,7 @@ def given_topology(names: tuple[str, ...] = SETS) -> None:
             row(name, program, f"{score:.3f}", run.cpu, run.cpu / ours.cpu, run.megabytes)
 
 
+@part(DATA)
 def start_up() -> None:
     header("Start-up", "Wall s", "CPU s")
     brown = DATA / "brown" / "alignment.fasta", "-t", DATA / "brown" / "tree.nwk", "-m", "GTR+G4"
@@ -46,10 +58,10 @@ def start_up() -> None:
         row(name, run.wall, run.cpu)
 
 
+@part()
 def long_alignment() -> None:
     header("1,000 taxa x 100,000 sites", "Wall s", "CPU s", "Peak MB", "Log-likelihood")
-    size = "--taxa", 1000, "--sites", 100_000, "--seed", 1
-    run = measure(PHYLOQ, "simulate", "-m", TRUE_MODEL, *size, "--prefix", "long", "--redo")
+    run = simulate(TRUE_MODEL, "long", "--taxa", 1000, "--sites", 100_000)
     row("simulate", run.wall, run.cpu, run.megabytes, "")
     for threads in (1, 2):
         run = fit("long.fasta", "-t", "long.true.nwk", "-m", "GTR+F+G4", threads=threads)
@@ -72,6 +84,7 @@ def phylograd_seconds(alignment: Path, tree: Path) -> float:
     return best_time(lambda: peer.calculate_gradients(exchange, np.sqrt([[0.3, 0.2, 0.24, 0.26]])), 5)
 
 
+@part(DATA)
 def gradients() -> None:
     import phyloq
 
@@ -82,12 +95,3 @@ def gradients() -> None:
         ours = best_time(lambda objective=objective: objective.value_and_gradient(objective.start), 30)
         peer = phylograd_seconds(alignment, tree) if importlib.util.find_spec("phylo_grad") else float("nan")
         row(name, 1e3 * ours, 1e3 * peer, peer / ours)
-
-
-def main() -> None:
-    with scratch_folder():
-        long_alignment()
-        if available(DATA):
-            given_topology()
-            start_up()
-            gradients()

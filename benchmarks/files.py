@@ -5,7 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import header, measure, row, scratch_folder
+from benchmarks.harness import (
+    header,
+    measure,
+    part,
+    row,
+)
 from phyloq.core.tree import Tree
 from phyloq.io.newick import format_newick
 
@@ -39,23 +44,23 @@ def write_trees(rng: np.random.Generator) -> None:
         Path(name).write_text(format_newick(Tree(names, np.append(parent, -1), lengths)))
 
 
-def main() -> None:
-    with scratch_folder():
-        write_alignments(np.random.default_rng(1))
-        write_trees(np.random.default_rng(1))
-        header("File", "phyloq CPU s", "MB", "Peer", "CPU s", "MB")
-        for title, ours, peer, theirs in (
-            ("FASTA, 100 MB", OUR_ALIGNMENT.format("fasta"), "Biopython", BIOPYTHON.format("fasta", "fasta")),
-            (
-                "PHYLIP, 100 MB",
-                OUR_ALIGNMENT.format("phylip-relaxed"),
-                "Biopython",
-                BIOPYTHON.format(*["phylip-relaxed"] * 2),
-            ),
-            ("NEXUS, 100 MB", OUR_ALIGNMENT.format("nexus"), "", ""),
-            ("Newick, 100,000 tips", OUR_TREE.format("balanced"), "DendroPy", DENDROPY.format("balanced")),
-            ("Newick, a ladder of 100,000", OUR_TREE.format("ladder"), "", ""),
-        ):
-            runs = [measure(sys.executable, "-c", code) for code in (ours, theirs) if code]
-            first, second = [(run.cpu, round(run.megabytes)) for run in runs] + [("", "")] * (not theirs)
-            row(title, *first, peer, *second)
+@part()
+def reading() -> None:
+    write_alignments(np.random.default_rng(1))
+    write_trees(np.random.default_rng(1))
+    header("File", "phyloq CPU s", "MB", "Peer", "CPU s", "MB", "Ratio")
+    for title, ours, peer, theirs in (
+        ("FASTA, 100 MB", OUR_ALIGNMENT.format("fasta"), "Biopython", BIOPYTHON.format("fasta", "fasta")),
+        (
+            "PHYLIP, 100 MB",
+            OUR_ALIGNMENT.format("phylip-relaxed"),
+            "Biopython",
+            BIOPYTHON.format(*["phylip-relaxed"] * 2),
+        ),
+        ("NEXUS, 100 MB", OUR_ALIGNMENT.format("nexus"), "", ""),
+        ("Newick, 100,000 tips", OUR_TREE.format("balanced"), "DendroPy", DENDROPY.format("balanced")),
+        ("Newick, a ladder of 100,000", OUR_TREE.format("ladder"), "", ""),
+    ):
+        runs = [measure(sys.executable, "-c", code, repeats=3) for code in (ours, theirs) if code]
+        first, second = [(run.cpu, round(run.megabytes)) for run in runs] + [("", "")] * (not theirs)
+        row(title, *first, peer, *second, runs[1].cpu / runs[0].cpu if theirs else "")

@@ -9,11 +9,14 @@ import sys
 import tempfile
 import time
 import timeit
-from collections.abc import Callable, Iterator
-from contextlib import chdir, contextmanager
+from collections.abc import Callable
+from contextlib import chdir
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from threadpoolctl import threadpool_limits
+
+PARTS: list[str] = []
 DATA = Path(os.environ.get("PHYLOQ_DATA", Path(__file__).parents[2] / "shared" / "data")).resolve()
 PHYLOQ = str(Path(sys.executable).with_name("phyloq"))
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"), "1")
@@ -40,7 +43,7 @@ def measure(*command: object, repeats: int = 1, environment: dict[str, str] | No
     runs = []
     for _ in range(repeats):
         with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-            started, variables = time.perf_counter(), os.environ | ONE_THREAD | (environment or {})
+            started, variables = time.perf_counter(), os.environ | (environment or {})
             process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=errors, env=variables)
             _, status, usage = os.wait4(process.pid, 0)
             wall, process.returncode = time.perf_counter() - started, os.waitstatus_to_exitcode(status)
@@ -60,6 +63,10 @@ def fit(*arguments: object, threads: int = 1, seed: int = 1, repeats: int = 1) -
     return measure(PHYLOQ, "fit", *arguments, *options, repeats=repeats)
 
 
+def simulate(model: str, prefix: str, *options: object, seed: int = 1) -> Measured:
+    return measure(PHYLOQ, "simulate", "-m", model, *options, "--seed", seed, "--prefix", prefix, "--redo")
+
+
 def best_time(function: Callable[[], object], repeats: int = 20) -> float:
     """Seconds for one call, once it is compiled."""
     function()
@@ -76,11 +83,26 @@ def available(*needs: str | Path) -> bool:
     return not missing
 
 
-@contextmanager
-def scratch_folder() -> Iterator[Path]:
-    """A temporary working folder."""
-    with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        yield Path(folder)
+def part(*needs: str | Path) -> Callable[[Callable[[], None]], Callable[[], None]]:
+    """Make a function a benchmark, which runs in a temporary folder on one thread if it has its needs."""
+
+    def register(function: Callable[[], None]) -> Callable[[], None]:
+        PARTS.append(f"{function.__module__.removeprefix('benchmarks.')}.{function.__name__}")
+
+        def run() -> None:
+            os.environ.update(ONE_THREAD)
+            if available(*needs):
+                with tempfile.TemporaryDirectory() as folder, chdir(folder), threadpool_limits(1):
+                    function()
+
+        return run
+
+    return register
+
+
+def write_spec(spec: dict[str, Any], name: str = "spec.yaml") -> str:
+    Path(name).write_text(json.dumps(spec))
+    return name
 
 
 def header(*columns: str) -> None:

@@ -1,12 +1,11 @@
 """MCMC on a fixed topology beside MrBayes, and the cost of intervals."""
 
-import json
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks import mrbayes
-from benchmarks.harness import DATA, available, fit, header, row, scratch_folder
+from benchmarks.harness import DATA, fit, header, part, row, write_spec
 from phyloq.core.editing import resolve
 from phyloq.core.rooting import unroot
 from phyloq.core.tree import Tree
@@ -29,18 +28,16 @@ NAMES |= {
 }
 
 
-def write_spec(sequence: dict) -> str:
-    Path("spec.yaml").write_text(json.dumps({"sequence": sequence, "tree": LENGTHS, "method": "mcmc"}))
-    return "spec.yaml"
+def bayesian(sequence: dict) -> str:
+    return write_spec({"sequence": sequence, "tree": LENGTHS, "method": "mcmc"})
 
 
-def fixed_topology(name: str, generations: int) -> None:
+def compare(name: str, generations: int) -> None:
     """MrBayes runs one unheated chain and drops its first tenth, which is its best case."""
     alignment, tree = DATA / name / "alignment.fasta", resolve(unroot(read_tree(DATA / name / "tree.nwk")), 3)
     tree = Tree(tree.names, tree.parent, tree.lengths.clip(1e-6))
     Path("tree.nwk").write_text(format_newick(tree))
-    fit(alignment, "-t", "tree.nwk", "-m", write_spec(GTR), "--draws", 1, "--chains", 1)
-    runs = [fit(alignment, "-t", "tree.nwk", "-m", "spec.yaml", seed=seed) for seed in (1, 2, 3)]
+    runs = [fit(alignment, "-t", "tree.nwk", "-m", bayesian(GTR), seed=seed) for seed in (1, 2, 3)]
     peer = mrbayes.run(alignment, "GTR+G4", f"nruns=1 nchains=1 ngen={generations} samplefreq=20", tree)
     draws = mrbayes.parameters("mb.nex.p", 0.1)
     ess = {key: diagnose(draws[key][None, :, None]).ess[0] for key in ("LnL", *NAMES)}
@@ -57,6 +54,14 @@ def fixed_topology(name: str, generations: int) -> None:
         row(name, "phyloq", least, run.cpu, least / run.cpu, least / run.cpu / rate, max(gaps))
 
 
+@part(DATA, "mb")
+def fixed_topology() -> None:
+    header("Data", "Program", "Least ESS", "CPU s", "ESS a second", "Ratio", "Largest gap in means, in s.e.")
+    compare("ds1", 200_000)
+    compare("dna_101", 100_000)
+
+
+@part(DATA)
 def intervals() -> None:
     header("Data, GTR+G4", "Fit, CPU s", "With Laplace intervals", "With profile intervals")
     for name in ("ds1", "dna_101", "dna_500", "dna_1288"):
@@ -68,21 +73,3 @@ def intervals() -> None:
                 for more in ((), ("--intervals", "laplace"), ("--intervals", "profile"))
             ),
         )
-
-
-def main() -> None:
-    with scratch_folder():
-        if available(DATA, "mb"):
-            header(
-                "Data",
-                "Program",
-                "Least ESS",
-                "CPU s",
-                "ESS a second",
-                "Ratio",
-                "Largest gap in means, in s.e.",
-            )
-            fixed_topology("ds1", 200_000)
-            fixed_topology("dna_101", 100_000)
-        if available(DATA):
-            intervals()

@@ -1,23 +1,17 @@
-"""QT at the size of real genes. No other program fits it at that size, so there is no peer.
+"""QT at the size of real genes. No other program fits it at that size, so there is no peer."""
 
-python -m benchmarks.qt [ml] [mcmc2] [mcmc1] [rhodopsin]
-"""
-
-import json
-import sys
-from pathlib import Path
 from typing import Any
 
-from benchmarks.harness import DATA, PHYLOQ, Measured, available, fit, header, measure, row, scratch_folder
+from benchmarks.harness import DATA, Measured, fit, header, part, row, simulate, write_spec
 
 GENE = "GTR{1,3,0.7,1.2,4,1}+F{0.3,0.2,0.2,0.3}+G4{0.6}"
 TRUTH = {"mu": 0.3, "lambda": 0.3, "nu": 0.7, "p": 0.02}
+COLUMNS = "Fit, with the link test", "CPU s", "Wall s", "MB", "Precision", "Link p", "Estimates"
 RHODOPSIN = DATA / "rhodopsin"
 
 
-def _spec(name: str, gene: str, trait: dict[str, Any], qt: dict[str, Any]) -> str:
-    Path(name).write_text(json.dumps({"sequence": {"model": gene}, "discrete": trait, "qt": qt}))
-    return name
+def _spec(gene: str, trait: dict[str, Any], qt: dict[str, Any]) -> str:
+    return write_spec({"sequence": {"model": gene}, "discrete": trait, "qt": qt})
 
 
 def _report(job: str, run: Measured) -> None:
@@ -37,52 +31,30 @@ def _report(job: str, run: Measured) -> None:
     row(job, run.cpu, run.wall, run.megabytes, quality, result["tests"]["qt.link"]["p_value"], estimates)
 
 
-def simulated(algorithm: int | str, method: str, taxa: int = 100, sites: int = 2000) -> None:
+def _simulated(algorithm: int | str, method: str, taxa: int = 100, sites: int = 2000) -> None:
     """The product form scans the data of algorithm 2."""
     truth = {"algorithm": 1, **TRUTH, "p": None} if algorithm == 1 else TRUTH
-    spec = _spec("true.json", GENE, {"states": ["A", "B"]}, truth)
+    spec = _spec(GENE, {"states": ["A", "B"]}, truth)
     size = "--taxa", taxa, "--height", 1, "--sites", sites
-    measure(PHYLOQ, "simulate", "-m", spec, *size, "--seed", 11, "--prefix", "data", "--redo")
+    simulate(spec, "data", *size, seed=11)
     inputs = "data.fasta", "--traits", "data.traits.tsv", "-t", "data.true.nwk"
-    spec = _spec("fit.json", "GTR+G4", {"model": "ER"}, {"algorithm": algorithm})
+    spec = _spec("GTR+G4", {"model": "ER"}, {"algorithm": algorithm})
     run = fit(*inputs, "-m", spec, "--method", method, threads=2 if method == "mcmc" else 1)
     _report(f"{taxa:,} x {sites:,}, algorithm {algorithm}, {method.upper()}", run)
 
 
-def ml() -> None:
-    for algorithm in (2, 1, "product"):
-        simulated(algorithm, "ml")
-    simulated(2, "ml", taxa=1000)
-
-
-def rhodopsin() -> None:
-    if available(RHODOPSIN):
-        spec = _spec("fit.json", "LG+G4", {"column": "habitat", "model": "ARD"}, {"algorithm": 2})
-        inputs = (
-            RHODOPSIN / "alignment.fasta",
-            "--traits",
-            RHODOPSIN / "traits.tsv",
-            "-t",
-            RHODOPSIN / "tree.nwk",
-        )
-        _report("Rhodopsin, 2,047 x 308, algorithm 2, ML", fit(*inputs, "--prune", "-m", spec))
-
-
-PARTS = {
-    "ml": ml,
-    "mcmc2": lambda: simulated(2, "mcmc"),
-    "mcmc1": lambda: simulated(1, "mcmc"),
-    "rhodopsin": rhodopsin,
-}
-
-
-def main(*parts: str) -> None:
+@part()
+def simulated() -> None:
     print(f"Simulated with {', '.join(f'{name} {value}' for name, value in TRUTH.items())}.")
-    header("Fit, with the link test", "CPU s", "Wall s", "MB", "Precision", "Link p", "Estimates")
-    with scratch_folder():
-        for part in parts or PARTS:
-            PARTS[part]()
+    header(*COLUMNS)
+    for algorithm, method in (2, "ml"), (1, "ml"), ("product", "ml"), (2, "mcmc"), (1, "mcmc"):
+        _simulated(algorithm, method)
+    _simulated(2, "ml", taxa=1000)
 
 
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+@part(DATA)
+def rhodopsin() -> None:
+    header(*COLUMNS)
+    spec = _spec("LG+G4", {"column": "habitat", "model": "ARD"}, {"algorithm": 2})
+    inputs = RHODOPSIN / "alignment.fasta", "--traits", RHODOPSIN / "traits.tsv", "-t", RHODOPSIN / "tree.nwk"
+    _report("Rhodopsin, 2,047 x 308, algorithm 2, ML", fit(*inputs, "--prune", "-m", spec))

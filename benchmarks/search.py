@@ -1,15 +1,14 @@
 """Tree search and model choice beside IQ-TREE, RAxML-NG and FastTree. Every tree is rescored by IQ-TREE.
 
-IQ-TREE's default search takes hours on the two largest sets, so they run only with PHYLOQ_BENCH_LONG=1.
+IQ-TREE's default search takes hours on dna_1288, so only RAxML-NG's is run there.
 """
 
-import os
 import shutil
 from pathlib import Path
 from statistics import median
 
 from benchmarks.engine import IQTREE, RAXML, TRUE_MODEL, model_for
-from benchmarks.harness import DATA, PHYLOQ, available, fit, header, measure, row, scratch_folder
+from benchmarks.harness import DATA, available, fit, header, measure, part, row, simulate
 
 SEEDS = (1, 2, 3)
 
@@ -35,9 +34,10 @@ def fasttree(alignment: Path) -> float:
 def compare(name: str, alignment: Path, model: str, fast: bool) -> None:
     score, seconds = ours(alignment, model, *["--fast"] * fast)
     row(name, "phyloq", f"{score:.1f}", seconds, 1)
-    peers = {
-        "IQ-TREE": (measure(*IQTREE, "-s", alignment, "-m", model, *["--fast"] * fast).cpu, "iqtree.treefile")
-    }
+    peers = {}
+    if fast or name != "dna_1288":
+        run = measure(*IQTREE, "-s", alignment, "-m", model, *["--fast"] * fast)
+        peers["IQ-TREE"] = run.cpu, "iqtree.treefile"
     if fast and shutil.which("FastTree"):
         peers["FastTree"] = fasttree(alignment), "fasttree.nwk"
     if not fast and shutil.which("raxml-ng"):
@@ -53,6 +53,22 @@ def searches(names: list[str], fast: bool) -> None:
         compare(name, DATA / name / "alignment.fasta", model_for(name), fast)
 
 
+@part(DATA, "iqtree2")
+def default() -> None:
+    searches(["ds2", "turtle", "dna_59", "dna_101", "dna_354", "dna_500"], fast=False)
+
+
+@part(DATA, "iqtree2")
+def largest() -> None:
+    searches(["aa_140", "dna_1288"], fast=False)
+
+
+@part(DATA, "iqtree2")
+def fast() -> None:
+    searches(["dna_500", "dna_1288"], fast=True)
+
+
+@part(DATA, "iqtree2")
 def model_choice() -> None:
     header("Data", "Program", "Model", "BIC", "CPU s")
     for alignment in (DATA / "vertebrate_mt" / "alignment.phy", DATA / "dna_101" / "alignment.fasta"):
@@ -69,22 +85,13 @@ def model_choice() -> None:
         row(alignment.parent.name, "ModelFinder", report[0], f"{float(report[-3]):.1f}", peer.cpu)
 
 
+@part()
 def many_taxa() -> None:
     header("10,000 simulated taxa x 1,000 sites", "CPU s", "Peak MB", "Log-likelihood by phyloq")
-    measure(PHYLOQ, "simulate", "-m", TRUE_MODEL, "--taxa", 10_000, "--seed", 1, "--prefix", "many", "--redo")
+    simulate(TRUE_MODEL, "many", "--taxa", 10_000)
     run = fit("many.fasta", "-m", "GTR+F+G4", "--fast")
     row("phyloq --fast", run.cpu, run.megabytes, f"{run.result['log_likelihood']:.1f}")
     if available("FastTree"):
         seconds = fasttree(Path("many.fasta"))
         score = fit("many.fasta", "-m", "GTR+F+G4", "-t", "fasttree.nwk").result["log_likelihood"]
         row("FastTree", seconds, "", f"{score:.1f}")
-
-
-def main() -> None:
-    with scratch_folder():
-        if available(DATA, "iqtree2"):
-            long = ["aa_140", "dna_1288"] if os.environ.get("PHYLOQ_BENCH_LONG") else []
-            searches(["dna_59", "dna_101", "dna_354", "dna_500", *long, "ds2", "turtle"], fast=False)
-            searches(["dna_500", "dna_1288"], fast=True)
-            model_choice()
-        many_taxa()

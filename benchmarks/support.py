@@ -3,7 +3,15 @@
 import numpy as np
 
 from benchmarks.engine import IQTREE, TRUE_MODEL
-from benchmarks.harness import DATA, PHYLOQ, available, fit, header, measure, row, scratch_folder
+from benchmarks.harness import (
+    DATA,
+    fit,
+    header,
+    measure,
+    part,
+    row,
+    simulate,
+)
 from phyloq.core.editing import reorder_tips
 from phyloq.core.splits import splits
 from phyloq.io.trees import read_tree
@@ -21,11 +29,11 @@ def judged(tree_file: str, true_file: str) -> list[tuple[float, bool]]:
     return [(float(tree.labels[node] or 0), split in true_splits) for split, node in inner.items()]
 
 
-def calibration(designs: list[tuple[int, int, int]]) -> None:
+def tally(designs: list[tuple[int, int, int]]) -> None:
     found: dict[str, list[tuple[float, bool]]] = {"phyloq": [], "UFBoot": []}
     for seed, (taxa, sites, birth_rate) in enumerate(designs):
         design = "--taxa", taxa, "--sites", sites, "--birth-rate", birth_rate, "--death-rate", birth_rate / 2
-        measure(PHYLOQ, "simulate", "-m", TRUE_MODEL, *design, "--seed", seed, "--prefix", "data", "--redo")
+        simulate(TRUE_MODEL, "data", *design, seed=seed)
         fit("data.fasta", "-m", "GTR+F+G4", "-B", 1000)
         found["phyloq"] += judged("ours.nwk", "data.true.nwk")
         measure(*IQTREE, "-s", "data.fasta", "-m", "GTR+F+G4", "-B", 1000)
@@ -38,18 +46,16 @@ def calibration(designs: list[tuple[int, int, int]]) -> None:
         row(program, *(f"{true[each].sum():.0f} of {each.sum()}" for each in chosen))
 
 
+@part("iqtree2")
+def calibration() -> None:
+    tally(FIRST)
+    tally(SECOND)
+
+
+@part(DATA)
 def cost() -> None:
     header("Data", "Search, CPU s", "With -B 1000", "Ratio")
     for name in ("dna_59", "dna_101", "dna_354", "dna_500"):
         arguments = DATA / name / "alignment.fasta", "-m", "GTR+F+G4"
         plain, supported = fit(*arguments).cpu, fit(*arguments, "-B", 1000).cpu
         row(name, plain, supported, supported / plain)
-
-
-def main() -> None:
-    with scratch_folder():
-        if available("iqtree2"):
-            calibration(FIRST)
-            calibration(SECOND)
-        if available(DATA):
-            cost()

@@ -7,8 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import mrbayes
-from benchmarks.harness import DATA, PHYLOQ, available, fit, header, measure, row, scratch_folder
-from benchmarks.mcmc import GTR, write_spec
+from benchmarks.harness import (
+    DATA,
+    PHYLOQ,
+    fit,
+    header,
+    measure,
+    part,
+    row,
+)
+from benchmarks.mcmc import GTR, bayesian
 from phyloq.io.alignments import read_alignment
 
 PUBLISHED = {"ds1": -7108.42, "ds2": -26367.57}
@@ -31,34 +39,34 @@ def peer_splits(num_tips: int) -> list[dict[int, float]]:
     return [mrbayes.split_frequencies(f"mb.nex.run{number}.t", tips, 0.25) for number in (1, 2)]
 
 
-def against_golden_runs(name: str, seeds: tuple[int, ...] = (1, 2, 3), generations: int = 500_000) -> None:
-    alignment = DATA / name / "alignment.fasta"
-    names = read_alignment(alignment).names
-    golden = read_splits(DATA / name / "golden_splits.tsv", "mean", names)
-    for seed in seeds:
-        run = fit(alignment, "-m", write_spec({"model": "JC"}), seed=seed)
-        error = largest_gap(golden, read_splits(Path("ours.splits.tsv"), "frequency", names))
-        row(name, f"phyloq, seed {seed}", error, run.cpu)
-    if generations:
+@part(DATA, "mb")
+def golden_runs(generations: int = 500_000) -> None:
+    header("Data", "Run", "Largest split error", "CPU s")
+    for name in PUBLISHED:
+        alignment = DATA / name / "alignment.fasta"
+        names = read_alignment(alignment).names
+        golden = read_splits(DATA / name / "golden_splits.tsv", "mean", names)
+        for seed in (1, 2, 3):
+            run = fit(alignment, "-m", bayesian({"model": "JC"}), seed=seed)
+            error = largest_gap(golden, read_splits(Path("ours.splits.tsv"), "frequency", names))
+            row(name, f"phyloq, seed {seed}", error, run.cpu)
         peer = mrbayes.run(alignment, "JC", f"nruns=2 nchains=4 ngen={generations} samplefreq=100")
         first, second = peer_splits(len(names))
         pooled = {side: (first.get(side, 0) + second.get(side, 0)) / 2 for side in first | second}
         row(name, f"MrBayes, 2 x 4 chains of {generations:,}", largest_gap(golden, pooled), peer.cpu)
 
 
-def marginal_likelihood(name: str) -> None:
-    run = fit(
-        DATA / name / "alignment.fasta",
-        "-m",
-        write_spec({"model": "JC"}),
-        "--marginal-likelihood",
-        "--draws",
-        10,
-    )
-    estimate = run.result["marginal_likelihood"]
-    row(name, f"{estimate['log_value']:.2f}", estimate["standard_error"], str(PUBLISHED[name]), run.cpu)
+@part(DATA)
+def marginal_likelihood() -> None:
+    header("Data", "Log marginal likelihood", "Standard error", "Published", "CPU s")
+    for name, published in PUBLISHED.items():
+        options = "-m", bayesian({"model": "JC"}), "--marginal-likelihood", "--draws", 10
+        run = fit(DATA / name / "alignment.fasta", *options)
+        estimate = run.result["marginal_likelihood"]
+        row(name, f"{estimate['log_value']:.2f}", estimate["standard_error"], str(published), run.cpu)
 
 
+@part(DATA, "mb")
 def equal_time(generations: int = 40_000) -> None:
     """Each program's independent runs or chains, compared in pairs."""
     header(
@@ -78,7 +86,7 @@ def equal_time(generations: int = 40_000) -> None:
     report("MrBayes", peer.cpu, traces, peer_splits(len(names)))
     cpu, command = (
         0.0,
-        (PHYLOQ, "fit", alignment, "-m", write_spec(GTR), "-T", 1, "--seed", 1, "--prefix", "equal"),
+        (PHYLOQ, "fit", alignment, "-m", bayesian(GTR), "-T", 1, "--seed", 1, "--prefix", "equal"),
     )
     while cpu < 0.9 * peer.cpu:  # The limit is on wall time, so a busy machine needs several invocations.
         cpu += measure(*command, "--max-time", f"{peer.cpu - cpu:.0f}s").cpu
@@ -89,16 +97,3 @@ def equal_time(generations: int = 40_000) -> None:
         traces,
         [mrbayes.split_frequencies(f"equal.trace{chain}.trees", names) for chain in range(1, 5)],
     )
-
-
-def main() -> None:
-    if not available(DATA, "mb"):
-        return
-    with scratch_folder():
-        header("Data", "Run", "Largest split error", "CPU s")
-        for name in PUBLISHED:
-            against_golden_runs(name)
-        header("Data", "Log marginal likelihood", "Standard error", "Published", "CPU s")
-        for name in PUBLISHED:
-            marginal_likelihood(name)
-        equal_time()
