@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from phyloq.report import plots
-from phyloq.report.blocks import Figure, Section, state_colours
+from phyloq.report.blocks import Figure, Section, state_colours, text
 from phyloq.report.results import Results
 
 _MAX_BARS = 20
@@ -31,9 +31,11 @@ def sections(results: Results) -> Iterator[Section]:
         (rates, "rates", "Rate", "Rates of change per unit of branch length."),
         (jumps, "jumps", "Jumps", "The expected number of each change on the tree, given the data."),
     ):
-        section.figures.append(
-            plots.finish(plots.heat_map(matrix, states, "From", "To", scale), name, caption)
-        )
+        if name == "rates" and np.isclose(np.nanmin(rates), np.nanmax(rates), atol=0):
+            section.paragraphs.append(f"Every change has the rate {text(float(np.nanmax(rates)))}.")
+        else:
+            axes = plots.heat_map(matrix, states, "From", "To", scale)
+            section.figures.append(plots.finish(axes, name, caption))
     for key, scale, caption in (
         ("time_in_state", "Branch length", "The expected time in each state, over the whole tree."),
         ("root_probabilities", "Probability", "The state at the root, given the data."),

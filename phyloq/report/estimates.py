@@ -13,7 +13,7 @@ _MAX_ELEMENTS = 36
 _MAX_FIGURES = 8
 _MAX_SINGLES = 10
 _POINTS = ("estimate", "lower", "upper")
-_COLUMNS = (*_POINTS, "mean", "sd", "ess", "r_hat", "fixed", "at_bound")
+_COLUMNS = (*_POINTS, "mean", "sd", "ess", "r_hat", "fixed", "at_bound", "identified")
 _OPEN = {"lower": -math.inf, "upper": math.inf}
 """An end that the data leave open is null in the result."""
 _MAX_MODELS = 15
@@ -43,6 +43,8 @@ def _cells(entry: dict[str, Any]) -> dict[str, Any]:
     if entry.get("fixed") or (entry.get("sd") or math.inf) < 1e-10 * abs(entry["estimate"] or 0):
         entry = {"estimate": entry["estimate"], "fixed": True}
     cells = {key: entry[key] for key in _COLUMNS if key in entry}
+    if cells.get("lower", 0) is None and cells.get("upper", 0) is None:
+        return cells | {"identified": False}
     return cells | {end: _OPEN[end] for end in _OPEN if cells.get(end, 0) is None}
 
 
@@ -71,7 +73,7 @@ def _interval_plots(records: list[dict[str, Any]]) -> Iterator[Figure]:
         )
         axes.axvline(0, color=plots.FAINT, linewidth=0.8)
         _draw_intervals(axes, group)
-        yield plots.finish(axes, base, "")
+        yield plots.finish(axes, base, "With 95% intervals.")
 
 
 def _draw_intervals(axes: Any, records: list[dict[str, Any]]) -> None:

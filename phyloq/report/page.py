@@ -52,8 +52,7 @@ def _facts(results: Results) -> dict[str, Any]:
     numbers = {
         "Log-likelihood": None if chains else data.get("log_likelihood"),
         "Its standard error": data.get("log_likelihood_standard_error"),
-        "AIC": data.get("aic"),
-        "BIC": data.get("bic"),
+        **({"AIC": data["aic"], "BIC": data["bic"]} if data.get("num_parameters") else {}),
         "Log marginal likelihood": data.get("marginal_likelihood", {}).get("log_value"),
         "Least ESS": chains.get("least_ess"),
         "Largest R-hat": chains.get("largest_r_hat"),

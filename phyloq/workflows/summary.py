@@ -39,9 +39,13 @@ def format_summary(result: Mapping[str, Any], prefix: str | None) -> str:
         *_parameter_blocks(result["parameters"]),
         [line for name, test in result["tests"].items() for line in _test_lines(name, test)],
         [line for note in result["notes"] for line in wrap(note, "* ")],
-        [] if prefix is None else wrap(f"Wrote {prefix}.{{{', '.join(result['files'])}}}"),
+        [] if prefix is None else wrap(f"Wrote {prefix}.{{{_list_files(result['files'])}}}"),
     ]
     return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def _list_files(suffixes: Sequence[str]) -> str:
+    return ", ".join(dict.fromkeys(re.sub(r"^trace\d+", "trace*", suffix) for suffix in suffixes))
 
 
 def _headline(result: Mapping[str, Any]) -> dict[str, str]:
@@ -53,11 +57,14 @@ def _headline(result: Mapping[str, Any]) -> dict[str, str]:
         rows["Method"] = "likelihood at the given values"
     if result["log_likelihood"] is not None:
         error = result.get("log_likelihood_standard_error")
-        rows["Log-likelihood"] = f"{result['log_likelihood']:.4f}" + (f" (s.e. {error:.2g})" if error else "")
+        remark = f" (s.e. {error:.2g})" if error else "" if is_ml else " at the estimates written"
+        rows["Log-likelihood"] = f"{result['log_likelihood']:.4f}{remark}"
     if result["aic"] is not None and result["num_parameters"]:
         rows["Parameters"] = (
             f"{result['num_parameters']:,} (AIC {result['aic']:.2f}, BIC {result['bic']:.2f})"
         )
+    if kinds := result.get("support", {}).get("kinds"):
+        rows["Node labels"] = f"{' / '.join(kinds)} support"
     return rows
 
 
@@ -96,7 +103,8 @@ def _cells(name: str, entry: Entry, has_interval: bool, is_sampled: bool) -> tup
     cells = ["~0" if "at_bound" in entry and "->" in name else _number(entry["estimate"], name)]
     varies = "lower" in entry and (entry["lower"] is None or entry["lower"] != entry["upper"])
     if has_interval:
-        cells.append(f"{_number(entry['lower'], name)} to {_number(entry['upper'], name)}" if varies else "")
+        ends = [_number(entry[end], name) for end in ("lower", "upper") if varies]
+        cells.append("not identified" if ends == ["?", "?"] else " to ".join(ends))
     for key, digits in (("ess", 0), ("r_hat", 3)) if is_sampled else ():
         cells.append(f"{entry[key]:.{digits}f}" if varies and entry.get(key) is not None else "")
     return (*cells, "fixed" if entry.get("fixed") else "at bound" if entry.get("at_bound") else "")

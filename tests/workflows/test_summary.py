@@ -43,3 +43,7 @@ def test_a_long_vector_shows_its_largest_elements_however_long_their_names():
         rates(states, lambda n: {"estimate": n, "lower": None, "upper": 99, "ess": 400, "r_hat": 1})
     )
     assert {"20 ? to 99 400 1.000", "and 12 smaller"} <= set(shown)
+
+
+def test_an_interval_with_no_ends_says_so():
+    assert "x 1 not identified" in lines({"x": {"estimate": 1, "lower": None, "upper": None}})
