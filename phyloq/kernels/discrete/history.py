@@ -5,26 +5,32 @@ import math
 import numpy as np
 
 from phyloq.core.arrays import Floats, Ints
+from phyloq.kernels.discrete.series import multiply
 from phyloq.kernels.draws import choose
 from phyloq.kernels.jit import kernel, subroutine
 
 
 @subroutine
 def _draw_count(jump: Floats, x: float, state: int, ahead: Floats, weights: Floats) -> int:
-    """The number of events on a branch, given its first state. It fills ahead[k] = R^k ahead[0]."""
-    total, count = 0.0, 0
-    while True:
-        poisson = np.exp(count * np.log(x) - x - math.lgamma(count + 1.0))
-        weights[count] = poisson * ahead[count, state]
-        total += weights[count]
-        count += 1
-        if count == len(ahead) or (count > x and poisson < 1e-14 * total):
-            return choose(weights, count, np.random.random())
-        for i in range(len(jump)):
-            entry = 0.0
-            for j in range(len(jump)):
-                entry += jump[i, j] * ahead[count - 1, j]
-            ahead[count, i] = entry
+    """The number of events on a branch, given its first state. It fills ahead[k] = R^k ahead[0] below that.
+
+    Terms are added only until the rest of them could not change the draw, which mostly takes one.
+    """
+    share, most, poisson = np.random.random(), 0.0, np.exp(-x)
+    for i in range(len(jump)):
+        most = max(most, ahead[0, i])
+    total, chosen, passed = 0.0, 0, 0.0
+    for count in range(1, len(ahead) + 1):
+        weights[count - 1] = poisson * ahead[count - 1, state]
+        total += weights[count - 1]
+        while chosen < count - 1 and passed + weights[chosen] <= share * total:
+            chosen, passed = chosen + 1, passed + weights[chosen]
+        poisson = poisson * x / count if x < 500 else np.exp(count * np.log(x) - x - math.lgamma(count + 1.0))
+        rest = most * poisson / (1 - x / (count + 1)) if count > x else np.inf
+        if count == len(ahead) or passed + weights[chosen] > share * (total + rest):
+            break
+        multiply(jump, 1.0, ahead, count - 1, count)
+    return chosen
 
 
 @kernel

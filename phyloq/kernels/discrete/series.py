@@ -26,17 +26,18 @@ class Series(NamedTuple):
 
 
 @summing_kernel
-def _multiply(matrices: Floats, which: int, factor: float, trail: Floats, source: int, target: int) -> None:
+def multiply(matrix: Floats, factor: float, trail: Floats, source: int, target: int) -> None:
+    """Set one row of `trail` to the matrix times another, times `factor`."""
     for i in range(trail.shape[1]):
         entry = 0.0
         for j in range(trail.shape[1]):
-            entry += matrices[which, i, j] * trail[source, j]
+            entry += matrix[i, j] * trail[source, j]
         trail[target, i] = factor * entry
 
 
 @subroutine
 def _multiply_back(series: Series, which: int, factor: float, source: int, u: Floats, out: Floats) -> None:
-    """The adjoint of `_multiply`: add to the matrix's gradient, and to `out`."""
+    """The adjoint of `multiply`: add to the matrix's gradient, and to `out`."""
     matrices, adjoints, trail = series.matrices, series.adjoints, series.trail
     for i in range(len(u)):
         weight = factor * u[i]
@@ -54,7 +55,7 @@ def _forward(series: Series, whole: int, rest: float, p: Floats, out: Floats) ->
         trail[0, i] = p[i] * np.exp(-rest)
     for level in range(1, len(series.matrices)):
         if whole >> (level - 1) & 1:
-            _multiply(series.matrices, level, 1.0, trail, first, first + 1)
+            multiply(series.matrices[level], 1.0, trail, first, first + 1)
             first += 1
     for i in range(len(p)):
         out[i] = trail[first, i]
@@ -62,7 +63,7 @@ def _forward(series: Series, whole: int, rest: float, p: Floats, out: Floats) ->
     # Every entry must settle by itself, since the smallest may be the only one that the data allow. So must
     # the Poisson weights, since the adjoint needs terms that are 0 here.
     while not settled and last + 1 < len(trail):
-        _multiply(series.matrices, 0, rest / (last + 1 - first), trail, last, last + 1)
+        multiply(series.matrices[0], rest / (last + 1 - first), trail, last, last + 1)
         weight *= rest / (last + 1 - first)
         last, settled = last + 1, weight < 1e-16
         for i in range(len(p)):

@@ -1,11 +1,12 @@
 """The state at each node, and the jumps and the time in each state on each branch."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from phyloq.core.arrays import Floats, Ints, Values
+from phyloq.core.arrays import Bools, Floats, Ints, Values
 from phyloq.core.findings import Findings, Table
 from phyloq.models.discrete.component import DiscreteTrait
 from phyloq.models.discrete.findings import thinned
@@ -16,6 +17,8 @@ LEAST_LISTED = 1e-3
 """Smaller probabilities are left out of the annotations, and smaller counts out of the table of jumps."""
 FEWEST_DRAWS, WORK = 20, 3e8
 """Branches are averaged over as many draws as keep nodes times states squared below WORK in all."""
+BLOCK = 500
+"""As many rows become Python's numbers at once."""
 
 
 def describe_nodes(trait: DiscreteTrait, model: Model, draws: Sequence[Values]) -> Findings:
@@ -26,21 +29,15 @@ def describe_nodes(trait: DiscreteTrait, model: Model, draws: Sequence[Values]) 
     totals, times, pairs, counts = _branches(trait, model, draws)
     order = np.argsort(-probabilities, axis=1, kind="stable")
     ordered = np.take_along_axis(probabilities, order, axis=1)
-    listed = (ordered >= LEAST_LISTED).sum(axis=1).tolist()
-    best = [
-        states[state] if count else None for state, count in zip(order[:, 0].tolist(), listed, strict=True)
-    ]
+    listed = ordered >= LEAST_LISTED
+    sets = _ragged(np.array(states, object)[order], listed)
+    best = [each and each[0] for each in sets]
     annotations: dict[str, Sequence[Any]] = {
         "node": [None] * tree.num_tips + names[tree.num_tips :],
         column: best,
         f"{column}.prob": _rounded(ordered[:, 0]),
-        f"{column}.set": [
-            [states[state] for state in row[:count].tolist()] or None
-            for row, count in zip(order, listed, strict=True)
-        ],
-        f"{column}.set.prob": [
-            row[:count].tolist() or None for row, count in zip(ordered.round(5), listed, strict=True)
-        ],
+        f"{column}.set": sets,
+        f"{column}.set.prob": _ragged(ordered.round(5), listed),
         f"{column}.jumps": [*_rounded(totals[:-1]), None],
     }
     if support.min() < 1:
@@ -70,8 +67,16 @@ def _rounded(numbers: Floats) -> list[float | None]:
     return [number if number == number else None for number in numbers.round(5).tolist()]
 
 
-def _rows(names: Sequence[str], texts: Sequence[str | None], numbers: Floats) -> Iterator[list[Any]]:
-    return ([name, text, *row.tolist()] for name, text, row in zip(names, texts, numbers, strict=False))
+def _ragged(table: np.ndarray, listed: Bools) -> list[Any]:
+    """Each row's listed cells, or None."""
+    cells, ends = table[listed].tolist(), listed.sum(axis=1).cumsum().tolist()
+    return [cells[start:end] or None for start, end in pairwise([0, *ends])]
+
+
+def _rows(names: Sequence[str], texts: Sequence[str | None], numbers: Floats) -> Iterator[tuple[Any, ...]]:
+    for start in range(0, len(numbers), BLOCK):
+        block = slice(start, start + BLOCK)
+        yield from zip(names[block], texts[block], *numbers[block].T.tolist(), strict=False)
 
 
 def _probabilities(trait: DiscreteTrait, model: Model, draws: Sequence[Values]) -> tuple[Floats, Floats]:
