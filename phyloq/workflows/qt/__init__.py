@@ -15,7 +15,6 @@ from phyloq.models.qt.scan import q_values
 from phyloq.spec.qt import QtPlan, is_ultrametric
 from phyloq.workflows.allotment import allotted_memory
 from phyloq.workflows.job import Fit, Job
-from phyloq.workflows.loading import memory_of
 from phyloq.workflows.qt import apart, findings, maximum
 from phyloq.workflows.run import Run
 
@@ -51,7 +50,7 @@ def _plan(job: Job) -> QtPlan:
 
 def prepare(run: Run, job: Job) -> None:
     plan = _plan(job)
-    plan.seed, plan.most_walks = run.seed, max(1, allotted_memory() // (2 * memory_of(job)))
+    plan.seed, plan.most_walks = run.seed, max(1, allotted_memory() // (2 * job.memory()))
     if not is_ultrametric(job.tree):
         job.findings.notes.append(
             "The tips are not all equally far from the root. That is right for dated samples; but if the "
