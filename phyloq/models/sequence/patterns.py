@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import count
 from typing import Any
 
@@ -155,6 +155,7 @@ def _divide(patterns: Patterns, merge: bool) -> list[slice]:
     return even_slices(sizes, math.ceil(sizes.sum()))
 
 
+@lru_cache(maxsize=1)  # Partitions come one after another, on one tree.
 def plan_steps(tree: Tree, share_slots: bool) -> Plan:
     """Order the steps depth first, the larger child first, so that few messages are awaited at once."""
     num_tips, start, children = tree.num_tips, tree.child_start.tolist(), tree.children.tolist()
