@@ -9,14 +9,19 @@ from phyloq.core.editing import reorder_tips
 from phyloq.core.tree import Tree
 
 
+def sum_below(tree: Tree, at_tips: Iterable[int]) -> list[int]:
+    """For each node, the sum over the tips that it leads to."""
+    sums = [*at_tips] + [0] * (tree.num_nodes - tree.num_tips)
+    for node, above in enumerate(tree.parent[:-1].tolist()):
+        sums[above] += sums[node]
+    return sums
+
+
 def count_below(tree: Tree, tips: Iterable[int] | None = None) -> Ints:
     """For each node, how many of the given tips, or of all tips, it leads to."""
-    counts = [0] * tree.num_nodes
-    for tip in range(tree.num_tips) if tips is None else tips:
-        counts[tip] = 1
-    for node, above in enumerate(tree.parent[:-1].tolist()):
-        counts[above] += counts[node]
-    return np.array(counts)
+    counted = np.zeros(tree.num_tips, int)
+    counted[slice(None) if tips is None else list(tips)] = 1
+    return np.array(sum_below(tree, counted.tolist()))
 
 
 def mrca(tree: Tree, tips: Iterable[int]) -> int:
@@ -26,10 +31,7 @@ def mrca(tree: Tree, tips: Iterable[int]) -> int:
 
 def clades(tree: Tree) -> list[int]:
     """For each node, a number with bit i set if tip i is below it. They take num_tips squared bits in all."""
-    masks = [1 << tip for tip in range(tree.num_tips)] + [0] * (tree.num_nodes - tree.num_tips)
-    for node, above in enumerate(tree.parent[:-1].tolist()):
-        masks[above] |= masks[node]
-    return masks
+    return sum_below(tree, (1 << tip for tip in range(tree.num_tips)))
 
 
 def splits(tree: Tree) -> dict[int, int]:
