@@ -135,7 +135,10 @@ def pull_back(
     for_lengths: Floats,
     for_rates: Floats,
 ) -> None:
-    """Turn the matrices' gradients into those for q, the lengths and the rates. It overwrites them."""
+    """Turn the matrices' gradients into those for q, the lengths and the rates. It overwrites them.
+
+    With an empty `for_q` it leaves that one out, which is half the work.
+    """
     num_states, lanes, length = len(layout.states), len(layout.lanes), len(layout.length)
     size, width, series = num_states * length, len(layout.row[1]), unchecked(scratch)
     zero = full(gradients, 0.0, layout.row)
@@ -169,7 +172,9 @@ def pull_back(
                 power = load(series.powers, j * length, layout.row)
                 for n in range(terms):
                     weight, place = load(series.weights, n * width, layout.vector), n * size + j * length
-                    store(series.adjoints, place, load(series.adjoints, place, layout.row) + weight * column)
+                    if len(for_q):
+                        so_far = load(series.adjoints, place, layout.row)
+                        store(series.adjoints, place, so_far + weight * column)
                     following = load(series.powers, place + size, layout.row)
                     slope += weight * (following - power)
                     power = following
@@ -178,6 +183,8 @@ def pull_back(
             for_lengths[branch] += total(for_times * classes)
             for_classes += for_times * lengths[branch]
         store(for_rates, plane * lanes, for_classes)
+    if not len(for_q):
+        return
     for_jump = shifted(series.adjoints, (MOST_TERMS + 2) * size)
     _transpose(layout, shifted(series.powers, size), flipped)
     for n in range(MOST_TERMS - 1, 0, -1):

@@ -62,6 +62,7 @@ class PartitionLikelihood:
         self.substitution = Substitution(sites.model, sites.patterns, sites.prefix)
         self.rates = SiteRates(sites.model, sites.patterns, sites.prefix)
         self.parameters = self.substitution.parameters + self.rates.parameters
+        self._matrix_is_free = not all(each.fixed for each in self.substitution.parameters)
         if sites.patterns:
             self.parameters = list(map(_off_the_edge, self.parameters))
 
@@ -97,7 +98,7 @@ class PartitionLikelihood:
         if self.sites.model.invariant:
             for_root += for_invariant * classes.invariant
             for_proportion = float(for_invariant @ matrix.frequencies)
-        named = self.substitution.pull_back(values, matrix, for_q, for_root)
+        named = self.substitution.pull_back(values, matrix, for_q, for_root) if self._matrix_is_free else {}
         named.update(self.rates.pull_back(values, classes, for_rates, for_weights, for_proportion))
         return Evaluation(log_likelihood, named, for_lengths)
 
@@ -118,8 +119,8 @@ class PartitionLikelihood:
             return -np.inf, chances
         return float(np.log(variable)), len(self.sites.columns) * chances / variable
 
-    @staticmethod
     def _prune(
+        self,
         pruner: Pruner,
         matrix: Matrix,
         classes: Classes,
@@ -133,7 +134,7 @@ class PartitionLikelihood:
         if not differentiate:
             return log_likelihood, ()
         for_matrices, for_mixture = pruner.gradients()
-        return log_likelihood, (*transitions.pull_back(for_matrices), *for_mixture)
+        return log_likelihood, (*transitions.pull_back(for_matrices, self._matrix_is_free), *for_mixture)
 
     def named(self, values: Values) -> dict[str, Any]:
         return self.substitution.named(values) | self.rates.named(values)

@@ -36,11 +36,15 @@ class Transitions:
         )
         self._latest = speed, lengths, rates
 
-    def pull_back(self, gradients: Floats) -> tuple[Floats, Floats, Floats]:
-        """The gradients for the q, lengths and rates last exponentiated. It overwrites `gradients`."""
-        for_q, for_rates = np.empty((self.num_states, self.num_states)), np.empty(self.num_lanes)
+    def pull_back(self, gradients: Floats, q_is_free: bool = True) -> tuple[Floats, Floats, Floats]:
+        """The gradients for the q, lengths and rates last exponentiated. It overwrites `gradients`.
+
+        That for q is left as zeros unless `q_is_free`.
+        """
+        for_q, for_rates = np.zeros((self.num_states, self.num_states)), np.empty(self.num_lanes)
         for_lengths = np.zeros(self._shape[1])
-        kernels.pull_back(self.layout, *self._latest, self._series, gradients, for_q, for_lengths, for_rates)
+        wanted = for_q if q_is_free else for_q[:0]
+        kernels.pull_back(self.layout, *self._latest, self._series, gradients, wanted, for_lengths, for_rates)
         return for_q, for_lengths, for_rates[: self.num_classes]
 
     def unpack(self, packed: Floats) -> Floats:
