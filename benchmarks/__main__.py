@@ -17,7 +17,7 @@ def main(wanted: list[str]) -> None:
     chosen = {word: [name for name in PARTS if word in (name, name.partition(".")[0])] for word in wanted}
     if unknown := [word for word, names in chosen.items() if not names]:
         sys.exit(f"There is no benchmark {unknown[0]}. Choose from {', '.join(PARTS)}.")
-    subprocess.run([PHYLOQ, "warmup"], check=True, capture_output=True)
+    subprocess.run([PHYLOQ, "warmup"], check=True, stdout=sys.stderr)
     failed = []
     for name in [name for names in chosen.values() for name in names] or PARTS:
         print(f"\n## {name}", flush=True)

@@ -60,12 +60,11 @@ def start_up() -> None:
 
 @part()
 def long_alignment() -> None:
-    header("1,000 taxa x 100,000 sites", "Wall s", "CPU s", "Peak MB", "Log-likelihood")
+    header("1,000 taxa x 100,000 sites", "Wall s", "CPU s", "Peak MB")
     run = simulate(TRUE_MODEL, "long", "--taxa", 1000, "--sites", 100_000)
-    row("simulate", run.wall, run.cpu, run.megabytes, "")
-    for threads in (1, 2):
-        run = fit("long.fasta", "-t", "long.true.nwk", "-m", "GTR+F+G4", threads=threads)
-        row(f"fit, threads: {threads}", run.wall, run.cpu, run.megabytes, repr(run.result["log_likelihood"]))
+    row("simulate", run.wall, run.cpu, run.megabytes)
+    run = fit("long.fasta", "-t", "long.true.nwk", "-m", "GTR+F+G4")
+    row("fit", run.wall, run.cpu, run.megabytes)
 
 
 def phylograd_seconds(alignment: Path, tree: Path) -> float:
