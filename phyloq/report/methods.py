@@ -158,7 +158,11 @@ def _inference(data: dict[str, Any]) -> Iterator[_Sentence]:
     else:
         yield "The likelihood was evaluated at the given parameter values.", []
     if "uncorrected" in data["parameters"].get("clock.rate", {}):
-        yield "The clock rate was then corrected for the bias of its joint estimate with the node dates.", []
+        yield (
+            "The clock rate was then corrected for the bias of its joint estimate with the node dates, and "
+            "checked against the root-to-tip trend.",
+            [],
+        )
     if intervals := data.get("intervals"):
         source = (
             "the profile likelihood" if intervals["method"] == "profile" else "the curvature at the maximum"
