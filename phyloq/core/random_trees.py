@@ -3,12 +3,14 @@
 import numpy as np
 
 from phyloq.core.arrays import Floats, Ints
+from phyloq.core.editing import prune
 from phyloq.core.errors import InputError
 from phyloq.core.options import SimulateOptions
 from phyloq.core.tree import Tree
 
 LATEST_DATE = 2020.0
 """Of the newest tip, where tips are dated."""
+MOST_EVENTS = 5_000_000
 
 
 def random_tree(options: SimulateOptions, num_tips: int, rng: np.random.Generator) -> Tree:
@@ -80,3 +82,37 @@ def birth_death(
         parent[node] = split
         open_splits.append(split)
     return np.array(parent), ages
+
+
+def sampled_through_time(
+    birth: float, death: float, proportion: float, num_tips: int, rng: np.random.Generator
+) -> Tree:
+    """Run the process until it has given `num_tips` samples, starting again whenever it dies out."""
+    living: list[int] = []
+    for _ in range(MOST_EVENTS):
+        if not living:
+            parents, times, living, samples, now = [-1], [0.0], [0], [], 0.0
+        now += rng.exponential(1 / (len(living) * (birth + death)))
+        chosen, event = int(rng.random() * len(living)), rng.random() * (birth + death)
+        living[chosen], living[-1] = living[-1], living[chosen]
+        node = living.pop()
+        times[node] = now
+        if event >= death:
+            living += [len(parents), len(parents) + 1]
+            parents += [node, node]
+            times += [now, now]
+        elif event < death * proportion:
+            samples.append(node)
+            if len(samples) == num_tips:
+                return _tree_of_samples(np.array(parents), np.array(times), samples)
+    raise InputError("this process gives samples too rarely. Raise sampling_proportion or growth_rate.")
+
+
+def _tree_of_samples(parent: Ints, times: Floats, samples: list[int]) -> Tree:
+    is_tip = np.bincount(parent[1:], minlength=len(parent)) == 0
+    is_tip[samples] = False
+    order = np.concatenate((samples, np.flatnonzero(is_tip), np.unique(parent[1:])))
+    number = np.append(np.argsort(order), -1)
+    names = [f"t{tip + 1}" for tip in range(len(samples) + is_tip.sum())]
+    whole = Tree.from_parents(names, number[parent[order]], (times - times[parent])[order], rooted=True)
+    return prune(whole, names[: len(samples)])

@@ -12,6 +12,7 @@ from phyloq.core.settings import Prior
 from phyloq.core.tree import Tree
 from phyloq.inference.maximum import maximise
 from phyloq.models.branches import LENGTHS, FixedBranches, FreeBranches
+from phyloq.models.clock.ages import branch_durations
 from phyloq.models.clock.counts import Counts
 from phyloq.models.clock.provider import LEAST_EXCESS, StrictClock
 from phyloq.models.clock.setup import DISPERSION, RATE, Start
@@ -117,8 +118,9 @@ def _start_from(job: Job, dating: Dating, excess: float, values: Values) -> None
     if not setup.fixed_ages:
         if not setup.sampling and len(job.plans) > 2:  # A trait may need time on a branch without a change.
             dating = date_counts(counts, setup.calendar, dating.rate, 0.1)
-        durations = np.append(dating.ages[counts.tree.parent[:-1]] - dating.ages[:-1], 0.0).clip(0)
-        job.tree = replace(counts.tree, lengths=durations, rooted=True)
+        job.tree = replace(
+            counts.tree, lengths=branch_durations(counts.tree, dating.ages).clip(0), rooted=True
+        )
     least = LEAST_EXCESS if DISPERSION in setup.corrected else 0.1
     values = values | {
         RATE: np.array([dating.rate]),
@@ -190,7 +192,7 @@ def finish(run: Run, job: Job, fit: Fit) -> None:
         if not job.fix_lengths:
             drawn = np.array([clock.ages(draw) for draw in fit.draws])
             ages, limits = np.median(drawn, 0), highest_density(drawn)
-            fit.tree = fit.tree.with_lengths(np.append(ages[fit.tree.parent[:-1]] - ages[:-1], 0.0))
+            fit.tree = fit.tree.with_lengths(branch_durations(fit.tree, ages))
         held, values = clock.held_at(ages, fit.values)  # As the written tree and model will give it.
         fit.log_likelihood = Model(held, fit.model.components).log_likelihood(values)
     elif not job.fix_lengths:

@@ -15,6 +15,11 @@ FAR = 100.0
 """An undated tip may be this many tree heights later than the dated ones, which no fit comes near."""
 
 
+def branch_durations(tree: Tree, ages: Floats) -> Floats:
+    """Of the branch above each node, and 0 for the root."""
+    return np.append(ages[tree.parent[:-1]] - ages[:-1], 0.0)
+
+
 def age_limits(tree: Tree, calendar: Calendar) -> tuple[Floats, Floats]:
     """The least age that each node's descendants allow, and the greatest that is stated for it."""
     youngest, oldest = calendar.bounds(tree)

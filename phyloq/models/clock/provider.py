@@ -11,7 +11,7 @@ from phyloq.core.tree import Tree
 from phyloq.kernels.clock import relaxed as rows
 from phyloq.kernels.clock.heights import measure_branches, pull_back_branches
 from phyloq.kernels.clock.relaxed import integrate_lengths, standardised_lengths
-from phyloq.models.clock.ages import Ages
+from phyloq.models.clock.ages import Ages, branch_durations
 from phyloq.models.clock.setup import AGES, DISPERSION, RATE, SCORES, Setup, Start
 from phyloq.models.clock.tree_priors import TREE_PRIORS, vague
 from phyloq.models.parameters import Parameter
@@ -36,9 +36,9 @@ class StrictClock(Provider):
             self._ages.fix(start.ages)
         self._layout = (tree.parent, self._ages.free, self._ages.fixed)
         self._densities = [(node, each) for node, each in setup.calendar.calibrated(tree) if each.density]
-        exposures = start.sites * rate
-        expected = exposures[:-1] * (start.ages[tree.parent[:-1]] - start.ages[:-1])
-        stiffness = np.append(exposures[:-1] ** 2 / (np.maximum(expected, start.changes[:-1]) + 1), 0.0)
+        exposures = np.append(start.sites[:-1] * rate, 0.0)
+        expected = exposures * branch_durations(tree, start.ages)
+        stiffness = exposures**2 / (np.maximum(expected, start.changes) + 1)
         ages = start.ages[self._ages.free]
         labels = tuple(map(str, self._ages.free.tolist()))
         information = self._ages.information(ages, stiffness)
@@ -162,7 +162,7 @@ class RelaxedClock(StrictClock):
         self._sites = start.sites
         self._scored = np.setdiff1d(np.arange(tree.root), self._pair[1:])
         self._last: tuple[tuple[Floats, ...], tuple[float, Floats, Floats]] | None = None
-        typical = start.values[RATE][0] * np.mean(start.ages[tree.parent[:-1]] - start.ages[:-1])
+        typical = start.values[RATE][0] * branch_durations(tree, start.ages)[:-1].mean()
         dispersion = replace(
             vague(DISPERSION, 0.3 * typical, 2.0),
             transform=Positive(1, LEAST_EXCESS / start.sites.max().clip(1), 1e3),

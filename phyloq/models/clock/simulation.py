@@ -4,14 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from phyloq.core.arrays import Floats, Ints
-from phyloq.core.editing import prune
 from phyloq.core.errors import InputError
-from phyloq.core.random_trees import birth_death, coalescent, named_tree
+from phyloq.core.random_trees import birth_death, coalescent, named_tree, sampled_through_time
 from phyloq.core.tree import Tree
 from phyloq.models.parts import Branches, Simulated
-
-MOST_EVENTS = 5_000_000
 
 
 def draw_tree(
@@ -28,7 +24,7 @@ def draw_tree(
                 "to be drawn, it needs a growth_rate of 0 or more, and for dated tips some deaths."
             )
         if dated:
-            return _sampled_through_time(growth + death, death, proportion, num_tips, rng)
+            return sampled_through_time(growth + death, death, proportion, num_tips, rng)
         # Sampling the living leaves the tree of a process with fewer births and the same growth.
         birth = proportion * (growth + death)
         return named_tree(*birth_death(np.zeros(num_tips), birth, birth - growth, rng))
@@ -40,40 +36,6 @@ def draw_tree(
     if growth * scaled.max() <= -1 or not np.isfinite(scaled).all():
         raise InputError("at this growth_rate the lineages never all meet. Bring it closer to 0.")
     return named_tree(parent, np.log1p(growth * scaled) / growth)
-
-
-def _sampled_through_time(
-    birth: float, death: float, proportion: float, num_tips: int, rng: np.random.Generator
-) -> Tree:
-    """Run the process until it has given `num_tips` samples, starting again whenever it dies out."""
-    living: list[int] = []
-    for _ in range(MOST_EVENTS):
-        if not living:
-            parents, times, living, samples, now = [-1], [0.0], [0], [], 0.0
-        now += rng.exponential(1 / (len(living) * (birth + death)))
-        chosen, event = int(rng.random() * len(living)), rng.random() * (birth + death)
-        living[chosen], living[-1] = living[-1], living[chosen]
-        node = living.pop()
-        times[node] = now
-        if event >= death:
-            living += [len(parents), len(parents) + 1]
-            parents += [node, node]
-            times += [now, now]
-        elif event < death * proportion:
-            samples.append(node)
-            if len(samples) == num_tips:
-                return _tree_of_samples(np.array(parents), np.array(times), samples)
-    raise InputError("this process gives samples too rarely. Raise sampling_proportion or growth_rate.")
-
-
-def _tree_of_samples(parent: Ints, times: Floats, samples: list[int]) -> Tree:
-    is_tip = np.bincount(parent[1:], minlength=len(parent)) == 0
-    is_tip[samples] = False
-    order = np.concatenate((samples, np.flatnonzero(is_tip), np.unique(parent[1:])))
-    number = np.append(np.argsort(order), -1)
-    names = [f"t{tip + 1}" for tip in range(len(samples) + is_tip.sum())]
-    whole = Tree.from_parents(names, number[parent[order]], (times - times[parent])[order], rooted=True)
-    return prune(whole, names[: len(samples)])
 
 
 def draw_branches(

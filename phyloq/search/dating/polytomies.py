@@ -11,6 +11,7 @@ from phyloq.core.editing import collapse
 from phyloq.core.tree import Tree, postorder
 from phyloq.inference.maximum import maximise_function
 from phyloq.kernels.clock.polytomies import sweep
+from phyloq.models.clock.ages import branch_durations
 from phyloq.models.clock.counts import Counts
 from phyloq.models.clock.tree_priors import TreePrior
 from phyloq.models.priors import log_density
@@ -116,7 +117,7 @@ def resolve_typical(
             sweep(parent, children, ages, changes, exposures, movable, swaps, grid, log_priors, uniforms)
     drawn = Tree.from_parents(tree.names, parent, tree.lengths, tree.labels, True)
     ages = ages[postorder(parent, tree.num_tips)]
-    expected = np.append(ages[drawn.parent[:-1]] - ages[:-1], 0.0) * best.rate
+    expected = branch_durations(drawn, ages) * best.rate
     return replace(best, counts=counts.on(drawn), ages=ages, expected=expected), values
 
 
