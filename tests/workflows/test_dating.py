@@ -126,7 +126,7 @@ def test_partial_missing_and_wrong_dates_are_estimated(serial, tmp_path, options
     dates = [f"{int(truth[0])}-XX-XX", "", truth[2] - 100, *truth[3:]]
     result = serial.fit({"dates": "date"}, traits=serial.with_dates(tmp_path / "dates.tsv", dates), **options)
     found = dict(list(row[:2]) for row in result.findings.tables["dates"].rows)
-    assert int(found[serial.truth.names[0]] - 1e-9) == int(truth[0])
+    assert found[serial.truth.names[0]] == pytest.approx(int(truth[0]) + 0.5, abs=0.5 + 1e-9)
     assert [found[name] for name in serial.truth.names[:3]] == pytest.approx(truth[:3], abs=2.5)
     assert result.clock["outliers"] == [serial.truth.names[2]]
     assert covers(result, "clock.rate", 0.004)
