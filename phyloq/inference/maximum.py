@@ -1,9 +1,8 @@
 """Maximum likelihood for any model."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -20,17 +19,13 @@ MAX_RESTARTS = 10
 MAX_HOPS = 3
 
 
-@runtime_checkable
-class Hopping(Protocol):
-    def hops(self, model: Model, values: Values) -> Iterator[Values]:
-        """Given a maximum, points from which a climb may reach a higher one."""
-
-
 def maximise(
     model: Model, start: Values | None = None, *, seed: int = 0, tolerance: float = TOLERANCE
 ) -> Estimate:
-    """Climb from `start`, or without it from the defaults and from each start that the parts propose."""
+    """Climb from `start`, or without it from the defaults and from each start that the parts propose.
 
+    An empty `start` means the defaults alone. Unless values are given, the parts' hops are then tried.
+    """
     rng, estimates = np.random.default_rng(seed), list[Estimate]()
 
     def best_so_far() -> Estimate:
@@ -50,10 +45,10 @@ def maximise(
             climb_from(changes)
     if not estimates:
         climb_from(start or {})
-    for hopping in [part for part in model.parts if isinstance(part, Hopping) and not start]:
+    for part in [] if start else model.parts:
         for _ in range(MAX_HOPS):
             before = best_so_far()
-            for values in hopping.hops(model, before.values):
+            for values in part.hops(model, before.values):
                 climb_from(values)
             if not best_so_far().log_likelihood > before.log_likelihood + 0.1:
                 break

@@ -95,6 +95,10 @@ class Part(ABC):
         """Values of its parameters to climb from, where the defaults alone could miss the maximum."""
         return iter(())
 
+    def hops(self, model: "Model", values: Values) -> Iterator[Values]:
+        """Given a maximum, points from which a climb may reach a higher one."""
+        return iter(())
+
     def log_prior(self, values: Values) -> tuple[float, Values]:
         """Any joint prior density that single parameters' priors cannot state, and its gradient."""
         return 0.0, {}

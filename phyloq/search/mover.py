@@ -76,8 +76,8 @@ class Mover:
         )
         tree.across[:], tree.lengths[:] = topology.across, topology.lengths
         tree.facing.fill(-1)
-        self._fitch.facing.fill(-1)
-        self._fitch.random[0], moves.state[TOTAL] = rng.integers(2**63), topology.lengths.sum() / 2
+        self.bench.reset_sets(rng)
+        moves.state[TOTAL] = topology.lengths.sum() / 2
         tour(self.bench.columns, tree, self._fitch, moves, self._prior, num_tours * (4 * tree.num_tips - 6))
         return self.bench.topology(), float(moves.state[LIKELIHOOD])
 

@@ -12,9 +12,9 @@ from phyloq.core.tree import Tree
 from phyloq.inference.maximum import maximise
 from phyloq.models.branches import LENGTHS, FreeBranches
 from phyloq.models.model import Model
-from phyloq.models.sequence.columns import LEAST_VARIABLE
 from phyloq.models.sequence.component import SequenceComponent
 from phyloq.models.sequence.partition import RAREST_VARIATION, Sites
+from phyloq.search.columns import LEAST_VARIABLE
 from phyloq.search.topology import Topology
 
 FEWEST_TIPS = 4

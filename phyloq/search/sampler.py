@@ -83,13 +83,7 @@ class TopologySampler(Sampler):
         return SplitFrequencies(draws(SPLITS)).shortfall(target_ess)
 
     def tree(self, draw: Records) -> Tree:
-        return self.topology(draw[ACROSS], self.values(draw)[LENGTHS]).to_tree(self._names)
-
-    @staticmethod
-    def topology(across: np.ndarray, lengths: Floats) -> Topology:
-        topology = Topology(across.astype(np.int64), np.zeros(len(across)))
-        topology.lengths[topology.order] = topology.lengths[across[topology.order]] = lengths
-        return topology
+        return Topology.from_draw(draw[ACROSS], self.values(draw)[LENGTHS]).to_tree(self._names)
 
     @property
     def _sequence(self) -> SequenceComponent:
@@ -100,7 +94,9 @@ class TopologySampler(Sampler):
     def _bind(self, chain: Chain) -> Ints:
         """Put the model on the chain's topology. Return the order in which it takes the coordinates."""
         indices = np.arange(self.posterior.size)
-        tree = self.topology(chain.latent[ACROSS], indices[self._lengths].astype(float)).to_tree(self._names)
+        tree = Topology.from_draw(chain.latent[ACROSS], indices[self._lengths].astype(float)).to_tree(
+            self._names
+        )
         indices[self._lengths] = tree.lengths[:-1]
         self.posterior.bind(self.model.rebind(tree))
         return indices
@@ -119,7 +115,7 @@ class TopologySampler(Sampler):
             self._set_model(x, chain.rng, posterior.power * (1 - heat))
         elif not self._model_is_set:
             self._set_model(chain.x, chain.rng, posterior.power)
-        topology = self.topology(chain.latent[ACROSS], posterior.values(chain.x)[LENGTHS])
+        topology = Topology.from_draw(chain.latent[ACROSS], posterior.values(chain.x)[LENGTHS])
         num_tours, chances = (1, _STONE_CHANCES) if self.stone else (4 if self._only_lengths else 2, _CHANCES)
         power = posterior.power * (1 - heat)
         topology, self._log_likelihood_of_tree = self._mover.move(

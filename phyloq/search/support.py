@@ -64,10 +64,9 @@ def _draw_counts(searcher: Searcher, rng: np.random.Generator, count: int, depth
 
 def interchanges(topology: Topology) -> Iterator[Patch]:
     """The two nearest-neighbour interchanges on each inner branch."""
-    across, upward = topology.across, np.zeros(len(topology.across) // 3, np.int64)
-    upward[topology.order // 3] = topology.order
-    for end in topology.order[1:][topology.order[1:] >= 3 * topology.num_tips].tolist():
-        top = upward[across[end] // 3]
+    across = topology.across
+    for end in topology.inner_ends.tolist():
+        top = topology.upward[across[end] // 3]
         beside = turn(top) + turn(top, 2) - across[end]
         for moved, kept in ((turn(end), turn(end, 2)), (turn(end, 2), turn(end))):
             ends = np.array([top, end, across[kept], across[beside], across[moved]])

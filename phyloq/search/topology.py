@@ -10,6 +10,7 @@ import numpy as np
 from phyloq.core.arrays import Floats, Ints
 from phyloq.core.editing import resolve, suppress_unary
 from phyloq.core.rooting import unroot
+from phyloq.core.splits import sum_below
 from phyloq.core.tree import Tree
 from phyloq.kernels.search.unrooted import Unrooted, hash_clades
 
@@ -20,7 +21,7 @@ def turn(ends: Any, steps: int = 1) -> Any:
 
 
 @cache
-def tip_hashes(num_tips: int) -> Any:
+def _tip_hashes(num_tips: int) -> Any:
     return np.random.default_rng(0).integers(2**63, size=num_tips, dtype=np.uint64)
 
 
@@ -56,6 +57,13 @@ class Topology:
         lengths[3 * children] = lengths[above] = tree.lengths[children]
         return cls(across, lengths)
 
+    @classmethod
+    def from_draw(cls, across: Any, lengths: Floats) -> "Topology":
+        """With one length for each branch, as `order` lists them."""
+        topology = cls(across.astype(np.int64), np.zeros(len(across)))
+        topology.lengths[topology.order] = topology.lengths[across[topology.order]] = lengths
+        return topology
+
     def to_tree(self, names: tuple[str, ...], labels: Any = None) -> Tree:
         """Rooted at tip 0's neighbour. Each label is for the branch from its node towards tip 0."""
         parent, lengths = np.empty(len(self.across) // 3, np.int32), np.empty(len(self.across) // 3)
@@ -74,6 +82,18 @@ class Topology:
         return self._clades[0]
 
     @property
+    def inner_ends(self) -> Ints:
+        """Those of `order` whose branches join two inner nodes."""
+        return self.order[1:][self.order[1:] >= 3 * self.num_tips]
+
+    @cached_property
+    def upward(self) -> Ints:
+        """The ends of `order`, by node."""
+        ends = np.zeros(len(self.across) // 3, np.int64)
+        ends[self.order // 3] = self.order
+        return ends
+
+    @property
     def hashes(self) -> Any:
         """For each node, a hash of the tips that lie beyond it from tip 0."""
         return self._clades[1]
@@ -82,7 +102,7 @@ class Topology:
     def _clades(self) -> tuple[Ints, Any]:
         num_nodes = len(self.across) // 3
         order, queue = np.empty(num_nodes - 1, np.int64), np.empty(num_nodes, np.int64)
-        hashes = np.resize(tip_hashes(self.num_tips), num_nodes)
+        hashes = np.resize(_tip_hashes(self.num_tips), num_nodes)
         hash_clades(Unrooted(self.num_tips, self.across, self.lengths, queue, queue), order, hashes)
         return order, hashes
 
@@ -92,13 +112,22 @@ class Topology:
         found = sorter[np.searchsorted(other.hashes, self.hashes, sorter=sorter).clip(max=len(sorter) - 1)]
         return np.where(other.hashes[found] == self.hashes, found, -1)
 
+    def nodes_for(self, tree: Tree, tips: Ints) -> Ints:
+        """For each of a tree's nodes, the inner node here whose branch makes the same split, or -1.
+
+        Tip k here is the tree's tips[k], and its other tips are ignored.
+        """
+        at_tips = np.zeros(tree.num_tips, np.uint64)
+        at_tips[tips] = _tip_hashes(self.num_tips)
+        sums, inner = sum_below(tree, at_tips.tolist()), self.inner_ends // 3
+        by_hash = dict(zip(self.hashes[inner].tolist(), inner.tolist(), strict=True))
+        return np.array([by_hash.get(own % 2**64, by_hash.get((sums[-1] - own) % 2**64, -1)) for own in sums])
+
     def patches(self, donor: "Topology") -> Iterator[Patch]:
         """The parts in which the donor differs. Any of them can be taken without the others."""
         mine, theirs = self.matches(donor), donor.matches(self)
-        upward, donor_upward = np.zeros((2, len(mine)), np.int64)
-        upward[self.order // 3], donor_upward[donor.order // 3] = self.order, donor.order
-        tops = np.zeros(len(mine), bool)
-        tops[donor.across[donor_upward[theirs < 0]] // 3] = True
+        upward, tops = self.upward, np.zeros(len(mine), bool)
+        tops[donor.across[donor.upward[theirs < 0]] // 3] = True
         for top in donor.order[(tops & (theirs >= 0))[donor.order // 3]].tolist():
             nodes = [theirs[top // 3]]
             for node in nodes:

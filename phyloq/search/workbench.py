@@ -12,8 +12,8 @@ from phyloq.kernels.search.parsimony import Fitch, parsimony_tree
 from phyloq.kernels.search.regrafting import MOST_RADIUS, Effort, climb
 from phyloq.kernels.search.unrooted import Unrooted
 from phyloq.kernels.simd import aligned_zeros, shape
-from phyloq.models.sequence.columns import ColumnData
 from phyloq.models.sequence.partition import Sites
+from phyloq.search.columns import ColumnData
 from phyloq.search.topology import Patch, Topology
 
 MOST_PLACES = 64
@@ -48,13 +48,14 @@ class Workbench:
     def topology(self) -> Topology:
         return Topology(self.tree.across.copy(), self.tree.lengths.copy())
 
-    def _reset_sets(self, rng: np.random.Generator) -> None:
+    def reset_sets(self, rng: np.random.Generator) -> None:
+        """Forget the parsimony sets, and seed the kernels' random draws."""
         self.fitch.facing.fill(-1)
         self.fitch.random[0] = rng.integers(2**63)
 
     def parsimony_tree(self, rng: np.random.Generator, radius: int = 8) -> Topology:
         """It needs no model, and leaves no tree loaded."""
-        self._reset_sets(rng)
+        self.reset_sets(rng)
         parsimony_tree(self.fitch, self.tree, rng.permutation(self.num_tips), self._order, radius, MOST_DEPTH)
         return Topology(self.tree.across.copy(), (self.tree.lengths + 0.5) / self.data.num_sites)
 
@@ -67,7 +68,7 @@ class Workbench:
         """Move subtrees, starting with those at `nodes`."""
         awake = np.zeros(self.num_nodes, np.uint8)
         awake[nodes] = 1
-        self._reset_sets(rng)
+        self.reset_sets(rng)
         effort = effort._replace(tolerance=self.tolerance)
         climb(
             self.columns,

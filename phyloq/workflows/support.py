@@ -9,13 +9,12 @@ import numpy as np
 
 from phyloq.core.arrays import Floats, Ints
 from phyloq.core.editing import collapse, prune
-from phyloq.core.tree import Tree
 from phyloq.io.newick import format_newick
 from phyloq.search import support
 from phyloq.search.problem import Problem, restore_duplicates
 from phyloq.search.strategy import FAST, REPLICATE, Searcher, Strategy
 from phyloq.search.support import Replicate
-from phyloq.search.topology import Topology, tip_hashes
+from phyloq.search.topology import Topology
 from phyloq.workflows.job import Job
 from phyloq.workflows.run import Run
 from phyloq.workflows.search import call_searcher, known_values
@@ -64,7 +63,8 @@ def add_support(run: Run, job: Job, problem: Problem, original: Ints) -> None:
     if options.standard_bootstrap:
         columns["standard bootstrap"] = tally(_standard_replicates(run, problem), "standard_bootstrap.nwk")
     labels = ["/".join(values) for values in zip(*columns.values(), strict=True)]
-    job.tree = _label(job.tree, np.unique(original), topology, labels)
+    nodes = topology.nodes_for(job.tree, np.unique(original)).tolist()
+    job.tree = replace(job.tree, labels=tuple(labels[node] if node >= 0 else "" for node in nodes))
     job.findings.results["support"] = {"kinds": list(columns)}
 
 
@@ -96,16 +96,3 @@ def _standard_replicates(run: Run, problem: Problem) -> Iterator[Replicate]:
         finally:
             run.save("standard_bootstrap", {"replicates": done})
     return (Replicate(Topology(across, lengths), unresolved) for across, lengths, unresolved in done[:count])
-
-
-def _label(tree: Tree, distinct: Ints, topology: Topology, labels: list[str]) -> Tree:
-    """Give each of the tree's branches the label of the same split of the distinct sequences."""
-    hashes = np.zeros(tree.num_nodes, np.uint64)
-    hashes[distinct] = tip_hashes(len(distinct))
-    sums = hashes.tolist()
-    for node, parent in enumerate(tree.parent[:-1].tolist()):
-        sums[parent] = (sums[parent] + sums[node]) % 2**64
-    inner = topology.order[1:][topology.order[1:] >= 3 * topology.num_tips] // 3
-    by_hash = {int(topology.hashes[node]): labels[node] for node in inner}
-    found = (by_hash.get(own) or by_hash.get((sums[-1] - own) % 2**64, "") for own in sums)
-    return replace(tree, labels=tuple(found))

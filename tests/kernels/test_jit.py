@@ -72,3 +72,11 @@ def test_a_new_kernel_calls_stored_code_that_allocates(run, tmp_path):
     min((tmp_path / "cache").glob("*/answer-*"), key=lambda path: -path.stat().st_mtime_ns).unlink()
     assert run(constant) == (["96", "80"], True)
     assert run(constant) == (["96", "80"], False)
+
+
+def test_a_module_that_has_moved_is_compiled_again(run, tmp_path, monkeypatch):
+    assert run(100) == (["104", "120"], True)
+    kernels = tmp_path / "phyloq" / "kernels"
+    (kernels / "caller.py").rename(kernels / "moved.py")
+    monkeypatch.setitem(globals(), "SCRIPT", SCRIPT.replace("caller", "moved"))
+    assert run(100) == (["104", "120"], True)

@@ -10,7 +10,8 @@ from phyloq.kernels.products import row_layout
 from phyloq.kernels.qt.messages import LANES, Gene, Tour, Workspace, climb
 from phyloq.kernels.qt.sweep import GROUP, Candidates, Choice, Scratch, sweep
 from phyloq.kernels.simd import shape
-from phyloq.models.sequence.patterns import Patterns, plan_steps
+from phyloq.models.sequence.graph import plan_steps
+from phyloq.models.sequence.patterns import Patterns
 from phyloq.models.threads import scratch, thread_map
 
 if TYPE_CHECKING:

@@ -10,7 +10,8 @@ from phyloq.core.arrays import Floats
 from phyloq.core.tree import Tree
 from phyloq.kernels.sequence.pruning import BATCH, Block, Process, Workspace, prune
 from phyloq.kernels.simd import aligned_zeros
-from phyloq.models.sequence.patterns import Graph, Patterns
+from phyloq.models.sequence.graph import Graph, merged_graph
+from phyloq.models.sequence.patterns import Patterns
 from phyloq.models.sequence.transitions import Transitions
 from phyloq.models.threads import PerThread, even_slices, scratch, thread_map
 
@@ -44,7 +45,7 @@ class Pruner:
         self, patterns: Patterns, tree: Tree, num_classes: int, merge: bool = True, threads: int = 1
     ) -> None:
         self.patterns, self.tree, self.num_classes = patterns, tree, num_classes
-        self._graph = patterns.graph(tree, threads) if merge else Graph(patterns, tree, merge=False)
+        self._graph = merged_graph(patterns, tree, threads) if merge else Graph(patterns, tree, merge=False)
         self._sets, constant = patterns.constant_sets
         self.weights = patterns.weights.copy()
         self._blocks = [

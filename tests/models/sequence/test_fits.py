@@ -12,6 +12,7 @@ from phyloq.core.tree import Tree
 from phyloq.inference.maximum import maximise
 from phyloq.io.alignments import read_alignment
 from phyloq.io.trees import read_tree
+from phyloq.models.sequence.rates import gamma_classes
 from tests.models.sequence.twin import sequence_model
 from tests.search.problems import evolved
 from tests.trees import random_tree
@@ -148,10 +149,28 @@ def test_the_optimum_is_found_where_rate_classes_can_trade_places(model, seed, l
     assert found.log_likelihood > maximise(gamma, truth).log_likelihood - 0.05
 
 
-@pytest.mark.parametrize(("count", "seed", "length", "shape"), [(3, 15, 1, 0.3)])
-def test_free_rates_waste_no_class(count, seed, length, shape):
-    tree = random_tree(40, seed, mean_length=length)
-    alignment = evolved(tree, 300, f"HKY{{3}}+F{{0.3,0.2,0.2,0.3}}+I{{0}}+G4{{{shape}}}", seed)
+@pytest.mark.parametrize(
+    ("count", "tips", "sites", "seed", "length", "shape"),
+    [(3, 40, 300, 15, 1, 0.3), (4, 60, 500, 1032, 1.5, 0.2)],
+)
+def test_free_rates_waste_no_class_on_a_saturated_tree(count, tips, sites, seed, length, shape):
+    tree = random_tree(tips, seed, mean_length=length)
+    alignment = evolved(tree, sites, f"HKY{{3}}+F{{0.3,0.2,0.2,0.3}}+I{{0}}+G4{{{shape}}}", seed)
     model = sequence_model(f"HKY+R{count}", tree, alignment)
-    near = maximise(model, model.provider.values_of(0.3 * tree.lengths))
+    rates = gamma_classes(shape, count)[0] / count
+    near = maximise(model, model.provider.values_of(0.3 * tree.lengths) | {"sequence.class_rates": rates})
     assert maximise(model).log_likelihood > near.log_likelihood - 0.05
+
+
+@pytest.mark.parametrize("suffix", ["", "+I", "+ASC"])
+def test_regrouping_finds_two_classes_from_one(suffix):
+    tree = random_tree(40, 1, mean_length=0.2)
+    alignment = evolved(tree, 2000, f"JC+R2{{0.7,0.3,0.3,3}}{suffix.replace('I', 'I{0.2}')}")
+    halves = [{"name": "a", "sites": "1-1000"}, {"name": "b", "sites": "1001-2000"}]
+    model = sequence_model({"model": f"JC+R2{suffix}", "partitions": halves}, tree, alignment)
+    alike = {f"sequence.{name}.class_rates": np.full(2, 0.5) for name in "ab"}
+    (values,) = model.components[0].regrouped(model, model.values | alike)
+    for name in "ab":
+        slow, fast = values[f"sequence.{name}.class_rates"]
+        assert 5 < fast / slow < 20
+        assert values[f"sequence.{name}.class_weights"] == pytest.approx([0.7, 0.3], abs=0.1)

@@ -5,7 +5,7 @@ from scipy.special import gammainc, gammaincinv
 
 from phyloq.core.alignment import DNA, PROTEIN, Alignment, Alphabet
 from phyloq.models.coordinates import Coordinates
-from phyloq.models.sequence import pruner
+from phyloq.models.sequence import graph, pruner
 from phyloq.models.sequence.rates import gamma_classes
 from phyloq.models.sequence.transitions import Transitions
 from tests.models.sequence import twin
@@ -113,6 +113,27 @@ def test_threads_change_no_bit(monkeypatch):
         one == three == pytest.approx(twin.log_likelihood(models[0], models[0].values, alignment), rel=1e-9)
     )
     assert all(np.array_equal(first[name], second[name]) for name in first)
+
+
+@pytest.mark.parametrize(
+    "limits",
+    [
+        {"BLOCK_BYTES": 1, "LONG_BLOCK_BYTES": 1 << 21},
+        {"BLOCK_BYTES": 1, "MATRIX_BYTES": 1, "LONG_BLOCK_BYTES": 1},
+    ],
+)
+def test_blocks_of_any_size_give_one_gradient(limits, monkeypatch):
+    tree = random_tree(30)
+    alignment = random_alignment(tree.names, 20_000)
+    usual, other = (sequence_model("GTR+I+G4", tree, alignment) for _ in range(2))
+    value, gradients = usual.evaluate(usual.values)
+    for name, limit in limits.items():
+        monkeypatch.setattr(graph, name, limit)
+    found, other_gradients = other.evaluate(other.values)
+    few, many = (len(model.components[0].partitions[0].pruner._blocks) for model in (usual, other))
+    assert few < many
+    assert found == pytest.approx(value, rel=1e-12)
+    assert all(other_gradients[name] == pytest.approx(gradients[name], rel=1e-8) for name in gradients)
 
 
 @pytest.mark.parametrize("shape", [0.01, 0.1, 0.5, 1, 7, 1000])
