@@ -32,7 +32,7 @@ def finish(run: Run, job: Job, fit: Fit) -> None:
                 reconstruction = trait.reconstruct(
                     fit.model, draws[(2 * number + 1) * len(draws) // (2 * count)]
                 )
-            tree, matrix, root, messages = reconstruction
+            tree, matrix, root, messages, _ = reconstruction
             yield simulate_history(tree, matrix, root, run.rng("map", number), messages.below)
 
     def rows() -> Iterator[tuple[Any, ...]]:

@@ -84,8 +84,7 @@ def _probabilities(trait: DiscreteTrait, model: Model, draws: Sequence[Values]) 
     sums = np.zeros((trait.tree.num_nodes, len(trait.process.states)))
     found = np.zeros(len(sums))
     for values in draws:
-        tree, _, _, messages = trait.reconstruct(model, values)
-        nodes = trait.matching_nodes(tree)
+        *_, messages, nodes = trait.reconstruct(model, values)
         sums += messages.posterior[nodes] * (nodes >= 0)[:, None]
         found += nodes >= 0
     return sums / np.where(found, found, np.nan)[:, None], found / len(draws)
@@ -99,8 +98,8 @@ def _branches(
     totals, times, found = np.zeros(num_nodes), np.zeros((num_nodes, size)), np.zeros(num_nodes)
     pairs, counts = np.empty(0, np.int64), np.empty(0)
     for values in draws:
-        tree, matrix, _, messages = trait.reconstruct(model, values)
-        nodes, new_pairs, new_counts = trait.matching_nodes(tree), [pairs], [counts]
+        tree, matrix, _, messages, nodes = trait.reconstruct(model, values)
+        new_pairs, new_counts = [pairs], [counts]
         present = np.flatnonzero(nodes >= 0)
         found[present] += 1
         for block in np.array_split(present, 1 + len(present) * size * size // 100_000):

@@ -28,6 +28,8 @@ class Reconstruction(NamedTuple):
     matrix: Floats
     root: Floats
     messages: Messages
+    nodes: Ints
+    """For each node of the trait's own tree, the same clade's node in this one, or -1."""
 
 
 class DiscreteTrait(Component):
@@ -105,11 +107,16 @@ class DiscreteTrait(Component):
         chain = self.process.chain(values)
         matrix = values[RATE] * chain.matrix
         tree = pruning.tree.with_lengths(lengths)
-        return Reconstruction(tree, matrix, chain.root, pruning.messages(matrix, chain.root, lengths))
+        return Reconstruction(
+            tree,
+            matrix,
+            chain.root,
+            pruning.messages(matrix, chain.root, lengths),
+            self._matching_nodes(values),
+        )
 
-    def matching_nodes(self, tree: Tree) -> Ints:
-        """For each node of its own tree, the same clade's node in a tree from `reconstruct`, or -1."""
-        return np.arange(tree.num_nodes)
+    def _matching_nodes(self, values: Values) -> Ints:
+        return np.arange(self.tree.num_nodes)
 
     def simulate(self, values: Values, lengths: Floats, rng: np.random.Generator, history: bool) -> Simulated:
         from phyloq.models.discrete.history import simulate_history

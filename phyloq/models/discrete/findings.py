@@ -49,7 +49,7 @@ def _jumps(trait: DiscreteTrait, outcome: Outcome, draws: Sequence[Values]) -> F
     matrices, rewards = np.empty((2, len(draws), len(states), len(states)))
     at_root = np.zeros(len(states))
     for index, values in enumerate(draws):
-        tree, matrices[index], _, messages = trait.reconstruct(outcome.model, values)
+        tree, matrices[index], _, messages, _ = trait.reconstruct(outcome.model, values)
         rewards[index] = messages.gradient.matrix.clip(0)
         at_root += messages.posterior[-1] / len(draws)
     counts = matrices.clip(0) * rewards

@@ -7,6 +7,7 @@ import numpy as np
 from phyloq.core.arrays import Bools, Floats, Ints
 from phyloq.core.tree import Tree
 from phyloq.kernels.discrete import series, spectral
+from phyloq.kernels.discrete.eigenbasis import LANES, empty_basis
 from phyloq.kernels.discrete.layout import BATCH, Layout, pair_up
 from phyloq.models.discrete.uniformised import Uniformised
 
@@ -48,8 +49,8 @@ class Pruning:
         self._patterns = np.unpackbits(rows[examples], axis=1, count=size).astype(float)
         self._layout, self._row_of = _lay_out(tree, pattern, len(examples))
         self._num_rows, self._num_slots = len(self._layout.slot), self._layout.slot[-1] + 1
-        self._width = -(-size // spectral.LANES) * spectral.LANES
-        self._work = spectral.workspace(self._num_rows, self._num_slots, self._width)
+        self._basis = empty_basis(size)
+        self._work = spectral.workspace(self._num_rows, self._num_slots, self._basis.width)
         self._rows_of(self._work.below)[: len(examples)] = self._patterns
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -72,7 +73,7 @@ class Pruning:
         return Messages(gradient, below[self._layout.slot[rows]], above[rows], posterior[rows])
 
     def _rows_of(self, flat: Floats) -> Floats:
-        return flat.reshape(-1, self._width)[:, : self.allowed.shape[1]]
+        return flat.reshape(-1, self._basis.width)[:, : self.allowed.shape[1]]
 
     def _times(self, lengths: Floats) -> Floats:
         times = np.zeros(self._num_rows)
@@ -89,7 +90,15 @@ class Pruning:
             return None
         for_matrix, for_root, for_times = np.empty(matrix.shape), np.empty(len(root)), np.empty(len(times))
         log_likelihood = spectral.prune(
-            *(self._layout, self._work, times, np.ascontiguousarray(matrix), root, *decomposition),
+            *(
+                self._layout,
+                self._basis,
+                self._work,
+                times,
+                np.ascontiguousarray(matrix),
+                root,
+                *decomposition,
+            ),
             *(exact, keep, for_matrix, for_root, for_times),
         )
         if np.isnan(log_likelihood):
@@ -123,8 +132,8 @@ def _decompose(matrix: Floats) -> tuple[Any, Floats, Floats]:
     shift, shifted = max(matrix.diagonal().min() / 2, -1e300), matrix.copy()
     shifted.ravel()[:: len(matrix) + 1] -= shift
     values, vectors = np.linalg.eig(shifted)
-    if vectors.dtype.kind == "c":
-        order = (values.imag == 0).argsort(kind="stable")
+    if vectors.dtype.kind == "c" or len(matrix) > LANES:  # Close eigenvalues then share few tiles.
+        order = np.lexsort((values.real, values.imag == 0))
         vectors = np.where(values.imag < 0, vectors.imag, vectors.real).take(order, axis=1)
         values = values.take(order)
     return values + complex(shift), np.ascontiguousarray(vectors), np.linalg.inv(vectors)

@@ -37,7 +37,7 @@ class AveragedTrait(DiscreteTrait):
     def __init__(self, trees: Sequence[Tree], *arguments: Any) -> None:
         super().__init__(*arguments)
         self._trees, self._prunings = trees, dict[int, Pruning]()
-        self._clades = clades(self.tree)
+        self._clades, self._matches = clades(self.tree), dict[int, Ints]()
 
     def _on_tree(self, values: Values, lengths: Floats) -> tuple[Pruning, Floats]:
         if TREE not in values:
@@ -64,9 +64,13 @@ class AveragedTrait(DiscreteTrait):
             [self.log_likelihood(values | {TREE: choice}, lengths) for choice in choices[:, None]]
         )
 
-    def matching_nodes(self, tree: Tree) -> Ints:
-        node_of = {clade: node for node, clade in reversed(list(enumerate(clades(tree))))}
-        return np.array([node_of.get(clade, -1) for clade in self._clades])
+    def _matching_nodes(self, values: Values) -> Ints:
+        if TREE not in values:
+            return super()._matching_nodes(values)
+        if (index := int(values[TREE][0])) not in self._matches:
+            node_of = {clade: node for node, clade in reversed(list(enumerate(clades(self._trees[index]))))}
+            self._matches[index] = np.array([node_of.get(clade, -1) for clade in self._clades], np.int32)
+        return self._matches[index]
 
     def initial_latent(self, values: Values, lengths: Floats, rng: np.random.Generator) -> Values:
         return {TREE: rng.integers(len(self._trees), size=1).astype(float)}

@@ -67,6 +67,14 @@ def test_ordinary_spectra_need_no_series(kind, monkeypatch):
     assert_matches_twin(tree, np.eye(17, dtype=bool)[states], matrix, root)
 
 
+def test_clusters_of_equal_eigenvalues_among_distinct_ones(monkeypatch):
+    """States that are alike give equal eigenvalues, which lie in some tiles of the sums and not others."""
+    monkeypatch.delattr(Pruning, "_by_series")
+    tree, rng, kinds = random_tree(20), np.random.default_rng(3), [0] * 11 + [1] * 3 + [*range(2, 14)]
+    matrix, root = twin.generator(rng.exponential(0.3, (14, 14))[np.ix_(kinds, kinds)]), np.ones(26) / 26
+    assert_matches_twin(tree, twin.random_tips(tree, 26, rng), matrix, root)
+
+
 def test_a_state_that_is_hardly_ever_left_needs_no_series(monkeypatch):
     monkeypatch.delattr(Pruning, "_by_series")
     tree, rng, root = random_tree(50), np.random.default_rng(2), np.ones(5) / 5
