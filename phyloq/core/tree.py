@@ -58,6 +58,14 @@ class Tree:
         return len(self.parent) - 1
 
     @cached_property
+    def node_names(self) -> tuple[str, ...]:
+        """What the outputs call each node: an inner one is nodeN, or _nodeN if tips have those names."""
+        inner, tips = [f"node{node}" for node in range(self.num_tips, self.num_nodes)], set(self.names)
+        while not tips.isdisjoint(inner):
+            inner = [f"_{name}" for name in inner]
+        return (*self.names, *inner)
+
+    @cached_property
     def child_start(self) -> Ints:
         """The children of v are children[child_start[v]:child_start[v + 1]]."""
         counts = np.bincount(self.parent[:-1] + 1, minlength=self.num_nodes + 1)
