@@ -54,7 +54,7 @@ def ancestral_findings(component: "SequenceComponent", outcome: Outcome) -> Find
             add_posteriors(partition, values, lengths * speed, states[:, part], own_rates)
             rates[part] += own_rates * speed / len(draws)
     states /= len(draws)
-    names = [f"node{node}" for node in range(tree.num_tips, tree.num_nodes)]
+    names = list(tree.node_names[tree.num_tips :])
     letters = np.frombuffer(alphabet.states.encode(), np.uint8)
     sequences = (letters[node.argmax(axis=1)][of_site].tobytes().decode() for node in states)
     return Findings(
