@@ -1,6 +1,6 @@
 """Tree search and model choice beside IQ-TREE, RAxML-NG and FastTree. Every tree is rescored by IQ-TREE.
 
-IQ-TREE's default search takes hours on dna_1288, so only RAxML-NG's is run there.
+On the two largest sets only RAxML-NG searches, as it is several times quicker than IQ-TREE's default.
 """
 
 import shutil
@@ -11,6 +11,7 @@ from benchmarks.engine import IQTREE, RAXML, TRUE_MODEL, model_for
 from benchmarks.harness import DATA, available, fit, header, measure, part, row, simulate
 
 SEEDS = (1, 2, 3)
+LARGEST = ["aa_140", "dna_1288"]
 
 
 def rescore(alignment: Path, tree: str, model: str) -> float:
@@ -35,7 +36,7 @@ def compare(name: str, alignment: Path, model: str, fast: bool) -> None:
     score, seconds = ours(alignment, model, *["--fast"] * fast)
     row(name, "phyloq", f"{score:.1f}", seconds, 1)
     peers = {}
-    if fast or name != "dna_1288":
+    if fast or name not in LARGEST:
         run = measure(*IQTREE, "-s", alignment, "-m", model, *["--fast"] * fast)
         peers["IQ-TREE"] = run.cpu, "iqtree.treefile"
     if fast and shutil.which("FastTree"):
@@ -60,7 +61,7 @@ def default() -> None:
 
 @part(DATA, "iqtree2")
 def largest() -> None:
-    searches(["aa_140", "dna_1288"], fast=False)
+    searches(LARGEST, fast=False)
 
 
 @part(DATA, "iqtree2")

@@ -56,7 +56,7 @@ def describe_dating(
     assert plan.prepared is not None and plan.start is not None
     prepared, calendar = plan.prepared, plan.setup.calendar
     unit, times = calendar.unit, calendar.reported(ages).tolist()
-    nodes = [*tree.names, *(f"node{node}" for node in range(tree.num_tips, tree.num_nodes))]
+    nodes = list(tree.node_names)
     columns: dict[str, list[Any]] = {"node": nodes, unit: times}
     annotations: dict[str, Any] = {
         "node": [None] * tree.num_tips + nodes[tree.num_tips :],
