@@ -92,7 +92,7 @@ class Spec(Section):
         return [{"column": column, "model": text.upper()} for column in columns or ["trait"]]
 
     def plan(self, place: Place, inputs: Inputs, spec: "ModelSpec") -> "DiscretePlan":
-        process, allowed = self.read_trait(place, inputs, spec)
+        process, allowed = self._read_trait(place, inputs, spec)
         rate = place["rate"].setting(self.rate, domain="positive")
         trees = inputs.trees if len(inputs.trees) > 1 else ()
         approximate = self.gradient == "approximate"
@@ -103,7 +103,7 @@ class Spec(Section):
             plan.workflow = "discrete"
         return plan
 
-    def read_trait(self, place: Place, inputs: Inputs, spec: "ModelSpec") -> tuple[Process, Bools]:
+    def _read_trait(self, place: Place, inputs: Inputs, spec: "ModelSpec") -> tuple[Process, Bools]:
         """The model without its overall rate, and the states that each tip allows."""
         traits, allowed = self._read_columns(place, inputs)
         states = joint_states(traits)

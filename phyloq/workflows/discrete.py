@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from phyloq.core.findings import Table
 from phyloq.io.newick import format_simmap
 from phyloq.models.discrete.component import DiscreteTrait
@@ -39,9 +41,9 @@ def finish(run: Run, job: Job, fit: Fit) -> None:
         for number, history in enumerate(histories(), 1):
             tree = history.tree
             times = tree.depths()[tree.parent[history.nodes]] + history.times
-            for time, source, target in sorted(
-                zip(*(x.tolist() for x in (times, history.sources, history.targets)), strict=True)
-            ):
+            order = np.argsort(times, kind="stable")
+            columns = (each[order].tolist() for each in (times, history.sources, history.targets))
+            for time, source, target in zip(*columns, strict=True):
                 yield number, time, states[source], states[target]
 
     if count:

@@ -92,11 +92,8 @@ class DiscreteTrait(Component):
         return self.pruning, lengths
 
     def evaluate(self, values: Values, lengths: Floats) -> Evaluation:
-        (pruning, lengths), chain, rate = (
-            self._on_tree(values, lengths),
-            self.process.chain(values),
-            values[RATE],
-        )
+        pruning, lengths = self._on_tree(values, lengths)
+        chain, rate = self.process.chain(values), values[RATE]
         result = pruning.evaluate(rate * chain.matrix, chain.root, lengths, self._exact)
         gradients = chain.pull_back(rate * result.matrix, result.root)
         gradients[RATE] = np.array([np.vdot(result.matrix, chain.matrix)])

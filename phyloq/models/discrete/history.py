@@ -8,7 +8,7 @@ from phyloq.core.arrays import Floats, Ints
 from phyloq.core.errors import InputError
 from phyloq.core.tree import Tree
 from phyloq.kernels.discrete.history import draw_history
-from phyloq.models.discrete.uniformised import uniformise
+from phyloq.models.discrete.jump import uniformise
 
 MOST_EVENTS = 1e8
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from phyloq.core.arrays import Floats, Values
 from phyloq.core.settings import Setting
+from phyloq.models.discrete.jump import jump_pull_back, uniformise
 from phyloq.models.discrete.rates import PullBack, Rates, TiedRates, shares
 
 SHARES = "discrete.shares"
@@ -55,9 +56,7 @@ class PairRates(Rates):
     def matrix(self, values: Values) -> tuple[Floats, PullBack]:
         generators, pull_backs = zip(*(trait.matrix(values) for trait in self._traits), strict=True)
         (one, other), weights = self._identities, values[SHARES]
-        fastest = [generator.diagonal().argmin() for generator in generators]
-        speeds = [-generator[i, i] for generator, i in zip(generators, fastest, strict=True)]
-        jumps = [one + generators[0] / speeds[0], other + generators[1] / speeds[1]]
+        jumps = [uniformise(generator)[1] for generator in generators]
         terms = [_kronecker(generators[0], other), _kronecker(one, generators[1]), _kronecker(*jumps)]
         in_cells = np.array([term.take(self.cells) for term in terms[: len(weights)]])
         matrix, to_cells = self._normalised(weights @ in_cells)
@@ -69,10 +68,8 @@ class PairRates(Rates):
             for which, pattern in enumerate(("ikjl,kl->ij", "ikjl,ij->kl")):
                 for_generator = weights[which] * np.einsum(pattern, for_terms, self._identities[1 - which])
                 if self._together:
-                    for_jump = np.einsum(pattern, for_terms, jumps[1 - which]) * (weights[2] / speeds[which])
-                    for_generator += for_jump
-                    i = fastest[which]
-                    for_generator[i, i] += np.vdot(for_jump, generators[which]) / speeds[which]
+                    for_jump = weights[2] * np.einsum(pattern, for_terms, jumps[1 - which])
+                    for_generator += jump_pull_back(generators[which], for_jump)
                 gradients |= pull_backs[which](for_generator)
             return gradients
 

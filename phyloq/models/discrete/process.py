@@ -55,11 +55,11 @@ class Process:
         """A symmetric chain that starts with all states equally likely looks the same in both directions."""
         possible = self.rates.possible
         is_symmetric = self.options.get("model") in ("ER", "SYM") and (possible == possible.T).all()
-        return not (is_symmetric and isinstance(self.root, str) and self.root != "estimate")
+        return not (is_symmetric and (self._root_is("equal") or self._root_is("stationary")))
 
     @cached_property
     def parameters(self) -> list[Parameter]:
-        estimated = isinstance(self.root, str) and self.root == "estimate"
+        estimated = self._root_is("estimate")
         return [*self.rates.parameters, *[replace(shares(ROOT, self.states, 1.0), reported=True)] * estimated]
 
     @cached_property
@@ -69,22 +69,20 @@ class Process:
 
     def chain(self, values: Values) -> Chain:
         matrix, back = self.rates.matrix(values)
-        if not isinstance(self.root, str):
-            return Chain(matrix, self.root, lambda for_matrix, _: back(for_matrix))
-        if self.root == "estimate":
+        if self._root_is("estimate"):
+            return Chain(matrix, values[ROOT], lambda for_q, for_root: back(for_q) | {ROOT: for_root})
+        if self._root_is("stationary"):
+            root = stationary_distribution(matrix)
             return Chain(
-                matrix, values[ROOT], lambda for_matrix, for_root: back(for_matrix) | {ROOT: for_root}
+                matrix,
+                root,
+                lambda for_q, for_root: back(for_q + stationary_pull_back(matrix, root, for_root)),
             )
-        if self.root == "equal":
-            return Chain(
-                matrix, np.full(len(matrix), 1 / len(matrix)), lambda for_matrix, _: back(for_matrix)
-            )
-        root = stationary_distribution(matrix)
-        return Chain(
-            matrix,
-            root,
-            lambda for_matrix, for_root: back(for_matrix + stationary_pull_back(matrix, root, for_root)),
-        )
+        root = np.full(len(matrix), 1 / len(matrix)) if isinstance(self.root, str) else self.root
+        return Chain(matrix, root, lambda for_q, _: back(for_q))
+
+    def _root_is(self, word: str) -> bool:
+        return isinstance(self.root, str) and self.root == word
 
     def log_prior(self, values: Values) -> tuple[float, Values]:
         return self.rates.log_prior(values)
@@ -114,7 +112,7 @@ class Process:
 
     def spec(self, values: Values) -> dict[str, Any]:
         """The `discrete` section without its `rate`."""
-        root = values[ROOT] if isinstance(self.root, str) and self.root == "estimate" else self.root
+        root = values[ROOT] if self._root_is("estimate") else self.root
         given = root if isinstance(root, str) else dict(zip(self.states, root.tolist(), strict=True))
         keys = {**self.options, "root": given, **self.rates.spec(values)}
         return {key: value for key, value in keys.items() if value is not None}

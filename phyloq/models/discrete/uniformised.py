@@ -1,21 +1,16 @@
-"""A rate matrix as a Poisson stream of events, some of which change nothing."""
+"""The tables for the series kernels, which take any rate matrix and never subtract."""
 
 import numpy as np
 
 from phyloq.core.arrays import Floats
 from phyloq.kernels.discrete import series
+from phyloq.models.discrete.jump import uniformise
 
 LONG_SPAN = 64.0
 
 
-def uniformise(matrix: Floats) -> tuple[float, Floats]:
-    """The rate of events, and the transition matrix of one."""
-    speed = float(-matrix.diagonal().min()) or 1.0
-    return speed, np.eye(len(matrix)) + matrix / speed
-
-
 class Uniformised:
-    """The tables that the series kernels need for branches up to `longest`."""
+    """For branches up to `longest`."""
 
     def __init__(self, matrix: Floats, longest: float, span: float = 1.0) -> None:
         self.speed, jump = uniformise(matrix)
@@ -28,9 +23,8 @@ class Uniformised:
             series.first_square(self.series)
         for level in range(2, 1 + num_squares):
             square = matrices[level - 1] @ matrices[level - 1]
-            matrices[level] = square / square.sum(
-                axis=1, keepdims=True
-            )  # Or squaring would double the error.
+            # Rows are made to sum to 1, or each squaring would double their error.
+            matrices[level] = square / square.sum(axis=1, keepdims=True)
 
     def gradient(self) -> Floats:
         """The gradient for Q, from what the kernels have added to the adjoints."""

@@ -1,6 +1,5 @@
 """The gene's likelihood, with any further matrix on each branch."""
 
-from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -8,9 +7,9 @@ import numpy as np
 
 from phyloq.core.arrays import Floats, Ints, Values
 from phyloq.kernels.qt import factors
-from phyloq.models.discrete.uniformised import uniformise
+from phyloq.models.discrete.jump import jump_pull_back, uniformise
 from phyloq.models.qt.columns import Columns
-from phyloq.models.qt.jumps import jump_pull_back, powers_of, powers_pull_back
+from phyloq.models.qt.jumps import powers_of, powers_pull_back
 from phyloq.models.sequence.component import SequenceComponent
 from phyloq.models.sequence.pruner import Mixture, Pruner
 from phyloq.models.sequence.transitions import Transitions
@@ -142,9 +141,6 @@ class GeneChain:
         named = partition.substitution.pull_back(self._values, self._matrix, for_q, gradient.root.copy())
         for_classes = gradient.rates[:count], gradient.weights[:count], float(gradient.weights[count:].sum())
         return named | partition.rates.pull_back(self._values, self._classes, *for_classes)
-
-    def by_class(self) -> Iterator[tuple[float, float]]:
-        return zip(self.rates.tolist(), self.weights.tolist(), strict=True)
 
     @property
     def _mixture(self) -> Mixture:

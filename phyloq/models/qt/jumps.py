@@ -1,4 +1,4 @@
-"""The jump that goes with a rate matrix, and the arithmetic of counting jumps."""
+"""The arithmetic of counting jumps."""
 
 import math
 from functools import cache
@@ -6,18 +6,6 @@ from functools import cache
 import numpy as np
 
 from phyloq.core.arrays import Floats
-
-
-def jump_pull_back(matrix: Floats, for_jump: Floats, for_speed: float = 0.0) -> Floats:
-    """The gradient for a rate matrix, from those for the speed and the jump that `uniformise` gives.
-
-    States that tie for the fastest share the speed's gradient.
-    """
-    exits = -matrix.diagonal()
-    speed = exits.max()
-    fastest = exits > speed * (1 - 1e-12)
-    for_speed -= np.vdot(for_jump, matrix) / speed**2
-    return for_jump / speed - np.diag(fastest * (for_speed / fastest.sum()))
 
 
 def powers_of(matrix: Floats, count: int) -> Floats:

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from phyloq.core.arrays import Bools, Floats, Values
-from phyloq.models.discrete.component import RATE
+from phyloq.models.discrete.process import RATE
 from phyloq.models.qt.jumps import powers_of
 from phyloq.models.qt.phenotype import Phenotype, TraitChain
-from phyloq.models.qt.product import StateSets
+from phyloq.models.qt.state_sets import StateSets
 from phyloq.models.sequence.simulation import descend
 
 SHARES = np.array([0, 0.03, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.98])
@@ -143,16 +143,12 @@ def link_test(null: Null, alternative: Alternative, rng: np.random.Generator) ->
     if null.num_changes:
         statistic = float(_statistics(null, alternative, null.observed)[0])
         effect = _effect(null, alternative)
-    for batch in (
-        replicate_counts(BATCHES, null.tree.num_nodes * null.size**2, MOST_WORK) if statistic > 1e-9 else ()
-    ):
+    work = null.tree.num_nodes * null.size**2
+    for batch in replicate_counts(BATCHES, work, MOST_WORK) if statistic > 1e-9 else ():
         replicates = _statistics(null, alternative, null.draw(batch, rng))
         exceeding, count = exceeding + int(np.sum(replicates >= statistic - 1e-9)), count + len(replicates)
         if exceeding >= ENOUGH_EXCEEDANCES:
             break
     test = {"statistic": statistic, "p_value": (1 + exceeding) / (1 + count)}
-    return (
-        test
-        | {key: float(x) for key, x in effect.items()}
-        | {"phenotype_changes": null.num_changes, "replicates": count}
-    )
+    test |= {key: float(number) for key, number in effect.items()}
+    return test | {"phenotype_changes": null.num_changes, "replicates": count}

@@ -8,8 +8,8 @@ from phyloq.core.arrays import Floats, Ints, Values
 from phyloq.kernels.qt import trait as kernels
 from phyloq.kernels.qt.trait import Messages, Trait
 from phyloq.models.discrete.component import DiscreteTrait
-from phyloq.models.discrete.uniformised import uniformise
-from phyloq.models.qt.jumps import jump_pull_back, powers_of
+from phyloq.models.discrete.jump import jump_pull_back, uniformise
+from phyloq.models.qt.jumps import powers_of
 from phyloq.models.sequence.transitions import Transitions
 
 _ONE = np.ones(1)

@@ -6,57 +6,18 @@ times each site's given the phenotype.
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from phyloq.core.alignment import Alphabet
-from phyloq.core.arrays import Bools, Floats, Values
-from phyloq.core.tree import Tree
+from phyloq.core.arrays import Floats, Values
+from phyloq.models.discrete.jump import jump_pull_back
 from phyloq.models.parts import Evaluation
 from phyloq.models.qt.component import LAMBDA, MU, NU, BranchJumps, Joint, named, scalars
 from phyloq.models.qt.gene import GeneChain, GeneGradient
-from phyloq.models.qt.jumps import jump_pull_back
 from phyloq.models.qt.phenotype import TraitChain
-from phyloq.models.sequence.patterns import Patterns
-from phyloq.models.sequence.pruner import Mixture, Pruner
+from phyloq.models.qt.state_sets import StateSets, paired
 
 _ONE = np.ones(1)
-
-
-class StateSets:
-    """Any columns of sets of states, in the form that the pruning kernel takes."""
-
-    def __init__(self, tree: Tree, sets: Bools, codes: Any) -> None:
-        """Tip i allows the states sets[codes[i, column]]."""
-        letters = [chr(0x100 + state) for state in range(sets.shape[1])]
-        spelled = {
-            str(code): "".join(np.compress(row, letters)) for code, row in enumerate(sets) if not row.all()
-        }
-        alphabet = Alphabet("sets", "".join(letters), ambiguities=spelled)
-        code_of = {row.tobytes(): code for code, row in enumerate(alphabet.profiles.astype(bool))}
-        recoded = np.array([code_of[row.tobytes()] for row in sets], np.uint8)[codes]
-        self.patterns = Patterns.find(recoded, alphabet)
-        self.pruner = Pruner(self.patterns, tree, 1)
-
-    def log_likelihoods(self, root: Floats, differentiate: bool = False, threads: int = 1) -> Floats:
-        """Of the distinct columns, for the matrices that `pruner.transitions` holds."""
-        self.pruner.prune(Mixture(root, _ONE, np.zeros(len(root))), differentiate, threads)
-        return self.pruner.pattern_log_likelihoods()
-
-
-def paired(joint: Joint, trait_sets: Bools, trait_codes: Any) -> StateSets:
-    """Columns [pattern, replicate], for phenotypes that allow trait_sets[trait_codes[tip, replicate]]."""
-    patterns = joint.gene.sites.patterns
-    present, gene_codes = np.unique(patterns.codes, return_inverse=True)
-    gene_sets = patterns.alphabet.profiles[present].astype(bool)
-    sets = (gene_sets[:, None, :, None] & trait_sets[None, :, None, :]).reshape(
-        len(present) * len(trait_sets), -1
-    )
-    first = (gene_codes.reshape(patterns.codes.shape) * len(trait_sets)).astype(np.uint8)
-    return StateSets(
-        joint.tree, sets, (first[:, :, None] + trait_codes[:, None].astype(np.uint8)).reshape(len(first), -1)
-    )
 
 
 class PairChain:
@@ -100,9 +61,8 @@ class Product(Joint):
         columns, weights = self._columns
         pruner, by_class = columns.pruner, chain.by_class(columns)
         mixed = chain.mixed(by_class)
-        for (rate, weight), own in zip(
-            chain.gene.by_class(), np.exp(by_class - mixed) * weights, strict=True
-        ):
+        shares = np.exp(by_class - mixed) * weights
+        for rate, weight, own in zip(chain.gene.rates, chain.gene.weights, shares, strict=True):
             pruner.weights[:] = own * weight
             pruner.transitions.exponentiate(chain.matrix(rate), self.times, _ONE)
             columns.log_likelihoods(chain.root, True, self.gene.sequence.threads)

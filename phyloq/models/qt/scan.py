@@ -14,7 +14,8 @@ from phyloq.core.arrays import Floats, Values
 from phyloq.models.qt.component import MU
 from phyloq.models.qt.gene import GeneChain
 from phyloq.models.qt.link import Null, replicate_counts
-from phyloq.models.qt.product import PairChain, Product, StateSets, paired
+from phyloq.models.qt.product import PairChain, Product
+from phyloq.models.qt.state_sets import StateSets, paired
 
 SHARES = np.array([0.1, 0.25, 0.5, 0.75, 0.97])
 BATCHES = (199, 300, 500)
@@ -75,20 +76,14 @@ def scan_sites(joint: Product, values: Values, null: Null, rng: np.random.Genera
 
     statistic, ranks, exceeding, count = overall(observed[:, None])[0], at_least(observed[:, None]), 0, 0
     size = max(1, min(MOST_COLUMNS, MOST_CODES // null.tree.num_tips) // len(patterns))
-    work = (
-        len(patterns)
-        * null.tree.num_nodes
-        * joint.gene.num_classes
-        * (joint.gene.num_states * null.size) ** 2
-    )
+    num_pairs = joint.gene.num_states * null.size
+    work = len(patterns) * null.tree.num_nodes * joint.gene.num_classes * num_pairs**2
     for batch in replicate_counts(BATCHES, work, MOST_WORK) if observed.any() else ():
         for codes in np.array_split(null.draw(batch, rng), math.ceil(batch / size), axis=1):
             statistics = _ratios(joint, values, null, codes).max(axis=0).clip(0).round(9)
             ranks += at_least(statistics)
-            exceeding, count = (
-                exceeding + int(np.sum(overall(statistics) >= statistic)),
-                count + codes.shape[1],
-            )
+            exceeding += int(np.sum(overall(statistics) >= statistic))
+            count += codes.shape[1]
         if exceeding >= ENOUGH_EXCEEDANCES:
             break
     test = {"statistic": float(statistic), "p_value": (1 + exceeding) / (1 + count)}

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from phyloq.models.discrete.findings import thinned
 from phyloq.models.parts import Estimate
 from phyloq.models.qt.component import JUMPS, BranchJumps, Joint
 from phyloq.models.qt.draws import Estimated, Journal
@@ -122,7 +123,7 @@ def _branch_jumps(joint: Joint, fit: Fit) -> BranchJumps:
     if fit.draws and isinstance(joint, Sampled):
         counts = np.array([draw[JUMPS] for draw in fit.draws])
         return BranchJumps(counts.mean(axis=0), (counts > 0).mean(axis=0))
-    draws = fit.draws[:: 1 + len(fit.draws) // MOST_DRAWS_FOR_BRANCHES] or [fit.values]
+    draws = thinned(fit.draws or [fit.values], MOST_DRAWS_FOR_BRANCHES)
     return BranchJumps(*np.mean([joint.branch_jumps(values) for values in draws], axis=0))
 
 

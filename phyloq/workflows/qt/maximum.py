@@ -11,7 +11,7 @@ import numpy as np
 from phyloq.core.arrays import Values
 from phyloq.inference.maximum import maximise_function
 from phyloq.models.coordinates import Coordinates
-from phyloq.models.discrete.component import RATE
+from phyloq.models.discrete.process import RATE
 from phyloq.models.parts import Estimate
 from phyloq.models.qt.bursts import Bursts
 from phyloq.models.qt.component import LAMBDA, MU, NU, Joint, P, named, scalars
