@@ -23,7 +23,7 @@ BLOCK = 500
 
 def describe_nodes(trait: DiscreteTrait, model: Model, draws: Sequence[Values]) -> Findings:
     tree, column, states = trait.tree, trait.process.column, trait.process.states
-    names = [*tree.names, *(f"node{node}" for node in range(tree.num_tips, tree.num_nodes))]
+    names = list(tree.node_names)
     probabilities, support = _probabilities(trait, model, draws)
     draws = thinned(draws, max(FEWEST_DRAWS, WORK / (tree.num_nodes * (len(states) + 4) ** 2)))
     totals, times, pairs, counts = _branches(trait, model, draws)

@@ -34,8 +34,7 @@ class Columns:
             parent[left[step]] = parent[right[step]] = step
             slot[left[step]], slot[right[step]] = slot[step], slot[step] + 1
         branch = np.where(plan.branch < 0, tree.root, plan.branch).astype(int)
-        # The last row of codes is for the tips without data that stand beside only children.
-        right[right < 0] = tree.num_tips
+        right[right < 0] = tree.num_tips  # A tip without data, beside an only child, has a row of its own.
         self.tour = Tour(left, right, parent, branch, slot, (is_inner.cumsum() - 1) * self.step_size)
         self.step_of = np.argsort(branch, kind="stable")[: tree.root]
         self.num_slots = int(slot.max()) + 1
@@ -46,9 +45,8 @@ class Columns:
         codes = np.full((tree.num_tips + 1, len(weights)), alphabet.missing_code, np.uint8)
         codes[:-1, : len(patterns)] = (is_used.cumsum() - 1).astype(np.uint8)[patterns.codes[:, order]]
         profiles = np.append(alphabet.profiles[is_used], np.zeros(LANES))
-        starts = np.diff(weights.reshape(-1, LANES), axis=0, prepend=-1).any(axis=1)
-        starts[::GROUP] = True
-        groups = np.append(np.flatnonzero(starts), num_bundles)
+        changes = np.diff(weights.reshape(-1, LANES), axis=0).any(axis=1)
+        groups = np.union1d(1 + np.flatnonzero(changes), [*range(0, num_bundles, GROUP), num_bundles])
         sizes = row_layout(size, 1).row, num_classes, num_bundles, int(is_used.sum())
         self.data = *sizes, codes, profiles, weights, len(groups) - 1, groups
         """The fields of a `Gene` that the model does not change."""

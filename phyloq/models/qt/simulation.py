@@ -13,11 +13,9 @@ from phyloq.core.arrays import Floats, Ints, Values
 from phyloq.core.errors import InputError
 from phyloq.models.parts import Simulated
 from phyloq.models.qt.component import JUMPS, LAMBDA, MU, NU, Joint, P, scalars
-from phyloq.models.qt.gene import GeneChain
 from phyloq.models.qt.jumps import powers_of
 from phyloq.models.qt.phenotype import TraitChain
-from phyloq.models.sequence.simulation import as_simulated, descend
-from phyloq.models.sequence.transitions import Transitions
+from phyloq.models.sequence.simulation import as_simulated, class_matrices, draw_sites
 
 MOST_EVENTS = 1e7
 
@@ -34,13 +32,15 @@ def simulate(joint: Joint, values: Values, rng: np.random.Generator, history: bo
     jumps = rng.poisson(nu * joint.times)
     events = jumps + rng.poisson(own * joint.times)
     paths = _trait_paths(trait, events, rng)
-    if joint.algorithm == 1:
-        nodes = _with_single_jumps(_descend(gene, mu * joint.times, None, rng), gene.jump, jumps, rng)
-    else:
+    matrices = class_matrices(gene.q, mu * joint.times, gene.rates)
+    if joint.algorithm != 1:
         # Under the product form, each site takes each of the phenotype's jumps for its own independently.
         share, counts = (values[P][0], jumps) if joint.algorithm == 2 else (nu / ((own + nu) or 1), events)
-        nodes = _descend(gene, mu * joint.times, powers_of(gene.burst(share), counts.max() + 1)[counts], rng)
+        matrices = matrices @ powers_of(gene.burst(share), counts.max() + 1)[counts, None]
         jumps = jumps if joint.algorithm == 2 else share * events
+    nodes = draw_sites(tree, matrices, gene.frequencies, gene.weights, joint.gene.num_sites, rng)
+    if joint.algorithm == 1:
+        nodes = _with_single_jumps(nodes, gene.jump, jumps, rng)
     simulated = as_simulated(nodes, tree, joint.gene.sites.model.alphabet.states, history)
     simulated.traits = dict(process.columns_of([path[-1] for path in paths[: tree.num_tips]]))
     if history:
@@ -82,19 +82,6 @@ def _segments(path: list[int], time: float, names: tuple[str, ...], rng: np.rand
         else:
             flat += names[state], duration
     return flat
-
-
-def _descend(
-    chain: GeneChain, lengths: Floats, bursts: Floats | None, rng: np.random.Generator
-) -> Iterator[tuple[int, Any]]:
-    gene = chain.gene
-    transitions = Transitions(gene.num_states, gene.num_classes, len(lengths))
-    transitions.exponentiate(chain.q, lengths, chain.rates)
-    matrices = transitions.unpack(transitions.matrices).swapaxes(0, 1)
-    matrices = np.ascontiguousarray(matrices if bursts is None else matrices @ bursts[:, None])
-    classes = rng.choice(gene.num_classes, gene.num_sites, p=chain.weights)
-    root = rng.choice(gene.num_states, gene.num_sites, p=chain.frequencies).astype(np.uint8)
-    return descend(gene.tree, root, classes, matrices, rng)
 
 
 def _with_single_jumps(

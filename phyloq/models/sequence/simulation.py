@@ -8,7 +8,7 @@ import numpy as np
 from phyloq.core.arrays import Floats, Ints, Values
 from phyloq.core.errors import InputError
 from phyloq.core.tree import Tree
-from phyloq.kernels.mutation import mutate
+from phyloq.kernels.sequence.mutation import mutate
 from phyloq.models.parts import Simulated
 from phyloq.models.sequence.partition import PartitionLikelihood
 from phyloq.models.sequence.transitions import Transitions
@@ -76,18 +76,34 @@ def descend(
         stack += [(child, states) for child in reversed(children[node])]
 
 
+def draw_sites(
+    tree: Tree,
+    matrices: Floats,
+    frequencies: Floats,
+    weights: Floats,
+    num_sites: int,
+    rng: np.random.Generator,
+) -> Iterator[tuple[int, Any]]:
+    """As `descend`, with each site's class drawn by `weights` and its first state by `frequencies`."""
+    classes = rng.choice(len(weights), num_sites, p=weights)
+    root = rng.choice(len(frequencies), num_sites, p=frequencies).astype(np.uint8)
+    return descend(tree, root, classes, matrices, rng)
+
+
+def class_matrices(q: Floats, lengths: Floats, rates: Floats) -> Floats:
+    """[node, class, from, to]."""
+    transitions = Transitions(len(q), len(rates), len(lengths))
+    transitions.exponentiate(q, lengths, rates)
+    return np.ascontiguousarray(transitions.unpack(transitions.matrices).swapaxes(0, 1))
+
+
 def _walk(
     partition: PartitionLikelihood, values: Values, lengths: Floats, num_sites: int, rng: np.random.Generator
 ) -> Iterator[tuple[int, Any]]:
     matrix, classes = partition.substitution.matrix(values), partition.rates.classes(values)
-    transitions = Transitions(len(matrix.q), len(classes.rates) + 1, partition.tree.num_nodes)
-    transitions.exponentiate(matrix.q, lengths, np.append(classes.rates, 0.0))
-    matrices = np.ascontiguousarray(transitions.unpack(transitions.matrices).swapaxes(0, 1))
-    site_classes = rng.choice(
-        len(classes.rates) + 1, num_sites, p=np.append(classes.weights, classes.invariant)
-    )
-    root = rng.choice(len(matrix.q), num_sites, p=matrix.frequencies).astype(np.uint8)
-    return descend(partition.tree, root, site_classes, matrices, rng)
+    matrices = class_matrices(matrix.q, lengths, np.append(classes.rates, 0.0))
+    weights = np.append(classes.weights, classes.invariant)
+    return draw_sites(partition.tree, matrices, matrix.frequencies, weights, num_sites, rng)
 
 
 def _variable_walk(

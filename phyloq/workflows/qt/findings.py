@@ -17,8 +17,7 @@ FEW_CHANGES = 5
 
 
 def describe_branches(joint: Joint, jumps: BranchJumps) -> Findings:
-    tree = joint.tree
-    names = [*tree.names, *(f"node{node}" for node in range(tree.num_tips, tree.num_nodes))]
+    tree, names = joint.tree, list(joint.tree.node_names)
     mean, probability = (numbers[:-1].round(5).tolist() for numbers in jumps)
     listed = [
         {
