@@ -5,6 +5,7 @@ conjugate gradients solve with it, each product costing two gradients of the lik
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,9 +18,26 @@ from phyloq.models.parameters import Parameter
 from phyloq.models.parts import Branches
 from phyloq.models.transforms import Real, SoftRoots, SquareRoots
 
+QUANTILE = 1.959963984540054
+DROP = QUANTILE**2 / 2
+"""The fall in log-likelihood at the ends of a 95% interval."""
+MAX_PROFILES_FOR_LAPLACE = 200
 WIDEST = 1.5
 """A direction with a larger standard error, in log-like units, is too flat for a Gaussian to describe."""
 _STEP = 1e-3
+
+
+class Bounds(NamedTuple):
+    lower: float | None
+    upper: float | None
+    """None where the data set no limit."""
+    identified: bool = True
+    """False if the data limit the number on neither side."""
+
+    def joined(self, other: "Bounds") -> "Bounds":
+        lower = None if self.lower is None or other.lower is None else min(self.lower, other.lower)
+        upper = None if self.upper is None or other.upper is None else max(self.upper, other.upper)
+        return Bounds(lower, upper, self.identified and other.identified)
 
 
 class Surface:
@@ -109,6 +127,9 @@ class Curvature:
         x = self.surface.peak + z[:count] @ self.axes
         x[count:] += self._scale * z[count:]
         return x
+
+    def point_in_range(self, z: Floats) -> Floats:
+        return self.point(z).clip(self.surface.lower, self.surface.upper)
 
     def whiten(self, gradient: Floats) -> Floats:
         return np.append(self.axes @ gradient, self._scale * gradient[len(self.axes) :])

@@ -7,22 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from phyloq.core.arrays import Floats, Values
-from phyloq.inference.curvature import Curvature, Surface
+from phyloq.inference.curvature import MAX_PROFILES_FOR_LAPLACE, QUANTILE, Bounds, Curvature, Surface
 from phyloq.inference.lbfgs import climb
+from phyloq.inference.region import region_intervals
+from phyloq.models.branches import FixedBranches
+from phyloq.models.landscape import Rugged
 from phyloq.models.model import Model
 
-QUANTILE = 1.959963984540054
-MAX_PROFILES_FOR_LAPLACE = 200
 _TOLERANCE = 2e-3
 _MOST_FALL = 8.0
-
-
-class Bounds(NamedTuple):
-    lower: float | None
-    upper: float | None
-    """None where the data set no limit."""
-    identified: bool = True
-    """False if the data limit the number on neither side."""
 
 
 def intervals(
@@ -34,27 +27,45 @@ def intervals(
 ) -> dict[str, Bounds]:
     """Laplace or profile intervals at the maximum `values`, for the named numbers that are not fixed.
 
-    A Laplace interval is symmetric in the coordinates, so it keeps within the number's range. Where the
-    likelihood is too flat for one, as at the edge of that range, the profile takes its place.
+    The numbers of a component that may have several peaks get room for those too, on the fitted tree.
     """
+    wide, tree = dict[str, Bounds](), model.fitted_tree(values)
+    is_held = all(each.fixed or not each.transform.size for each in model.provider.parameters)
     with np.errstate(all="ignore"):
-        surface = Surface(model, values)
-        curvature, estimates = Curvature(surface), surface.numbers(surface.peak)
-        wanted = [index for index, name in enumerate(surface.names) if name in names]
-        result, awkward = {}, []
-        for index, gradient in zip(wanted, curvature.jacobian(surface.peak, wanted), strict=True):
-            if not gradient.any() or not np.isfinite(gradient).all() or not np.isfinite(estimates[index]):
-                continue
-            if not profile and (bounds := _laplace(curvature, index, estimates[index], gradient)):
-                result[surface.names[index]] = bounds
-                done()
-            else:
-                awkward.append(index)
-        affordable = profile or len(awkward) <= MAX_PROFILES_FOR_LAPLACE
-        for index in awkward:
-            bounds = _profile(curvature, index, estimates[index]) if affordable else Bounds(None, None, False)
+        for component in model.components:
+            if isinstance(component, Rugged) and component.margin:
+                alone = Model(FixedBranches(tree), [component if is_held else component.rebind(tree)])
+                own = alone.values | {each.name: values[each.name] for each in component.parameters}
+                wide |= region_intervals(alone, own, names, profile, done if is_held else lambda: None)
+        rest = [name for name in names if not (is_held and name in wide)]
+        result = _round_one_peak(model, values, rest, profile, done) if rest else {}
+    return result | {name: bounds.joined(result.get(name, bounds)) for name, bounds in wide.items()}
+
+
+def _round_one_peak(
+    model: Model, values: Values, names: Collection[str], profile: bool, done: Callable[[], None]
+) -> dict[str, Bounds]:
+    """A Laplace interval is symmetric in the coordinates, so it keeps within the number's range.
+
+    Where the likelihood is too flat for one, as at the edge of that range, the profile takes its place.
+    """
+    surface = Surface(model, values)
+    curvature, estimates = Curvature(surface), surface.numbers(surface.peak)
+    wanted = [index for index, name in enumerate(surface.names) if name in names]
+    result, awkward = {}, []
+    for index, gradient in zip(wanted, curvature.jacobian(surface.peak, wanted), strict=True):
+        if not gradient.any() or not np.isfinite(gradient).all() or not np.isfinite(estimates[index]):
+            continue
+        if not profile and (bounds := _laplace(curvature, index, estimates[index], gradient)):
             result[surface.names[index]] = bounds
             done()
+        else:
+            awkward.append(index)
+    affordable = profile or len(awkward) <= MAX_PROFILES_FOR_LAPLACE
+    for index in awkward:
+        bounds = _profile(curvature, index, estimates[index]) if affordable else Bounds(None, None, False)
+        result[surface.names[index]] = bounds
+        done()
     return result
 
 
@@ -101,6 +112,7 @@ class _Profile:
 
     def __init__(self, curvature: Curvature, index: int) -> None:
         self._curvature, self._surface, self._index = curvature, curvature.surface, index
+        self._point = curvature.point_in_range
         self._top = self._surface(self._surface.peak)[0]
 
     def is_smooth(self) -> bool:
@@ -164,9 +176,6 @@ class _Profile:
             self._number(z) - estimate
         )
         return bool((at_bound & (sways | (np.abs(surface(x)[1]) * surface.units > 0.1))).any())
-
-    def _point(self, z: Floats) -> Floats:
-        return self._curvature.point(z).clip(self._surface.lower, self._surface.upper)
 
     def _number(self, z: Floats) -> float:
         return float(self._surface.numbers(self._point(z))[self._index])

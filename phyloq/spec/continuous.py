@@ -92,8 +92,6 @@ class Spec(Section):
         if not inputs.simulation:
             _require_variation(place, design)
         plan = ContinuousPlan(design, fixed_lengths and not inputs.simulation)
-        if self.model == "OU" and fixed_lengths and inputs.options.intervals:
-            plan.workflow = "continuous"
         if inputs.tree is not None:
             plan.design_on(inputs.tree)
         return plan

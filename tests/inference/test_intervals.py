@@ -7,6 +7,7 @@ from phyloq.inference.curvature import Surface
 from phyloq.inference.intervals import QUANTILE, intervals
 from phyloq.inference.maximum import maximise
 from phyloq.models.branches import FixedBranches
+from phyloq.models.landscape import Gauge, Rival
 from phyloq.models.model import Model
 from phyloq.models.parameters import Parameter
 from phyloq.models.transforms import Positive, Real, Simplex
@@ -113,6 +114,26 @@ def test_a_slightly_convex_nuisance_spoils_no_interval():
     assert intervals(model, model.values, ["mean"], False)["mean"].upper == pytest.approx(
         QUANTILE / 3**0.5, 0.01
     )
+
+
+@pytest.mark.parametrize("profile", [False, True])
+@pytest.mark.parametrize(("depth", "reach"), [(1.0, QUANTILE), (3.5, 1.0), (4.5, -30 + QUANTILE)])
+def test_each_peak_within_the_margin_has_its_own_reach(profile, depth, reach):
+    def likelihood(values):
+        heights = -((values["x"] - [0, 30]) ** 2) / 2 - [0, depth]
+        return heights.max(), {"x": 30 * heights.argmax() - values["x"]}
+
+    class TwoPeaks(Toy):
+        margin = 4.0
+
+        def rivals(self, values, maximise, rng):
+            return [Rival({"x": np.array([30.0])})]
+
+        def gauges(self):
+            return {"x": Gauge(lambda values: (values["x"][0], {"x": np.ones(1)}), -1e3, 1e3)}
+
+    bounds = fitted_intervals(TwoPeaks([Parameter("x", Real(), np.ones(1))], likelihood).model, profile)[1]
+    assert bounds["x"][:2] == pytest.approx([-QUANTILE, 30 + reach], abs=0.02)
 
 
 def simulated_alignment(model, values, rng):

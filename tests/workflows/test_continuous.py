@@ -6,6 +6,7 @@ import pytest
 import phyloq
 from phyloq.core.options import SimulateOptions
 from phyloq.core.random_trees import random_tree
+from phyloq.inference.intervals import intervals
 from phyloq.inference.maximum import maximise
 from phyloq.io.newick import format_newick
 from phyloq.io.tables import read_table
@@ -18,6 +19,7 @@ OSCILLATING = {
     "optimum": [1.0, -3.0],
     "diffusion": [[1.0, 0.4], [0.4, 2.0]],
 }
+UNSEEN = {"model": "OU", "drift": [[-3, -6], [6, -3]], "optimum": [0, 0], "diffusion": [[1, 0], [0, 1]]}
 BROWNIAN = {"diffusion": [[1.0, 0.6], [0.6, 2.0]], "root": [3.0, 0.0]}
 
 
@@ -113,12 +115,39 @@ def test_the_limits_are_named(tmp_path):
 
 
 def test_intervals_hold_a_rival_peak(tmp_path):
-    """On these level tips, the highest peak has the wrong frequency and the true one is close behind."""
-    tree = grown(300, 9)
-    found = fit(tmp_path, tree, dense.simulate(tree, 9, **OSCILLATING), {"intervals": "laplace"}, model="OU")
-    entry = found.parameters["continuous.frequency[1]"]
-    assert entry["lower"] < 6 / (2 * np.pi) < entry["estimate"] / 2
-    assert any("widened" in note for note in found.notes)
+    """On these level tips, the highest peak has the wrong sense and the true one is 1.8 below it."""
+    tree = grown(300, 28)
+    found = fit(tmp_path, tree, dense.simulate(tree, 28, **OSCILLATING), {"intervals": "laplace"}, model="OU")
+    entry = found.parameters["continuous.drift[x1,x0]"]
+    assert entry["lower"] < entry["estimate"] < 0 < 9 < entry["upper"]
+    assert any("tips are level" in note for note in found.notes)
+
+
+def test_an_unseen_rotation_has_no_limits(tmp_path):
+    tree = grown(100, 1)
+    found = fit(tmp_path, tree, dense.simulate(tree, 1, **UNSEEN), {"intervals": "profile"}, model="OU")
+    assert {"continuous.drift[x0,x1]", "continuous.frequency[1]"} <= set(found["intervals"]["unidentified"])
+    half_life = found.parameters["continuous.half_life[2]"]
+    assert 0.1 < half_life["lower"] < np.log(2) / 3 < half_life["upper"] < 1
+
+
+@pytest.mark.parametrize("span", [0.0, 0.3])
+def test_only_dated_tips_show_a_rotation_under_round_noise(span):
+    tree = grown(30, span=span)
+    values = dense.simulate(tree, **UNSEEN)
+    models = [dense.build(tree, values, **UNSEEN | {"drift": [[-3, -w], [w, -3]]}) for w in (-6, 0, 6, 50)]
+    spread = np.ptp([model.log_likelihood(model.values) for model in models])
+    assert spread > 1 if span else spread < 1e-9
+
+
+def test_a_profile_ends_where_a_refit_has_fallen_by_1_92(tmp_path):
+    tree = grown(60, 5)
+    values = dense.simulate(tree, 5, model="OU", drift=[[-4]], optimum=[0], diffusion=[[1]])
+    found = fit(tmp_path, tree, values, {"intervals": "profile"}, model="OU")
+    for key, name in ("drift", "drift[x0,x0]"), ("diffusion", "diffusion[x0,x0]"), ("optimum", "optimum[x0]"):
+        for end in "lower", "upper":
+            held = dense.build(tree, values, model="OU", **{key: found.parameters[f"continuous.{name}"][end]})
+            assert found.log_likelihood - maximise(held).log_likelihood == pytest.approx(1.92, abs=0.04)
 
 
 def test_many_peaks_are_owned_up_to(tmp_path):
@@ -198,3 +227,78 @@ def test_intervals_for_an_oscillating_drift_are_calibrated(tmp_path, options, co
     print("coverage", np.mean(covered, axis=0), np.mean(covered), "median ratio", np.median(ratios, axis=0))
     assert 0.9 <= np.mean(covered) <= 0.99
     np.testing.assert_allclose(np.median(ratios, axis=0), 1, atol=0.25)
+
+
+LEVEL = {
+    "two": (300, 0.0, OSCILLATING),
+    "quicker": (
+        300,
+        0.0,
+        {
+            "model": "OU",
+            "drift": [[-0.5, 7], [-10, -1.5]],
+            "optimum": [0, 5],
+            "diffusion": [[3, -1], [-1, 0.6]],
+        },
+    ),
+    "three": (
+        150,
+        0.1,
+        {
+            "model": "OU",
+            "drift": [[-1, 0.5, 2.5], [-1, -4, 0], [-4, 1, -1.5]],
+            "optimum": [2, 0, -1],
+            "diffusion": [[2, 0.3, 0.4], [0.3, 1, 0], [0.4, 0, 0.3]],
+        },
+    ),
+}
+"""The number of level tips, the share of values that are missing, and the truth."""
+
+
+def level_data(design, count):
+    num_tips, missing, section = LEVEL[design]
+    for seed in range(1000, 1000 + count):
+        tree = grown(num_tips, seed)
+        values = dense.simulate(tree, seed, **section)
+        values[np.random.default_rng(seed).random(values.shape) < missing] = np.nan
+        model = dense.build(tree, values, **section)
+        yield tree, values, model.summarise(model.values)
+
+
+def assert_calibrated(label, truth, found):
+    """`found` has each fit's intervals. Where the data set no limit, coverage is rightly above 95%."""
+    for kind in "drift", "half_life", "frequency", "diffusion", "optimum", "stationary":
+        names = [name for name in truth if name.startswith(f"continuous.{kind}")]
+        ends = np.array([[each[name][:2] for name in names] for each in found], float)
+        lower, upper = np.where(np.isnan(ends), [-np.inf, np.inf], ends).transpose(2, 0, 1)
+        true = np.array([truth[name] for name in names])
+        covered, widths = (lower <= true) & (true <= upper), upper - lower
+        error = covered.mean(axis=1).std(ddof=1) / len(found) ** 0.5
+        print(
+            f"{label} {kind}: {covered.mean():.3f} +- {error:.3f} {covered.mean(axis=0).round(2)}, "
+            f"median widths {np.median(widths, axis=0).round(2)}, unlimited {np.isinf(widths).mean():.2f}"
+        )
+        assert covered.mean() > 0.95 - 2.5 * (0.95 * 0.05 / len(found)) ** 0.5
+
+
+@pytest.mark.validate
+@pytest.mark.parametrize(("design", "count"), [("two", 100), ("quicker", 80), ("three", 50)])
+def test_likelihood_intervals_are_calibrated_on_level_tips(design, count):
+    found = {False: [], True: []}
+    for tree, values, truth in level_data(design, count):
+        model = dense.build(tree, values, model="OU")
+        estimate = maximise(model, seed=1).values
+        for profile, fits in found.items():
+            fits.append(intervals(model, estimate, truth, profile))
+    assert_calibrated("laplace", truth, found[False])
+    assert_calibrated("profile", truth, found[True])
+
+
+@pytest.mark.validate
+@pytest.mark.parametrize(("design", "count"), [("two", 60), ("quicker", 40), ("three", 40)])
+def test_posterior_intervals_are_calibrated_on_level_tips(tmp_path, design, count):
+    found = []
+    for tree, values, truth in level_data(design, count):
+        entries = fit(tmp_path, tree, values, {"method": "mcmc", "draws": 200}, model="OU").parameters
+        found.append({name: (entries[name].get("lower"), entries[name].get("upper")) for name in truth})
+    assert_calibrated("mcmc", truth, found)

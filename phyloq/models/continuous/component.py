@@ -13,29 +13,28 @@ from phyloq.core.findings import Findings
 from phyloq.core.settings import Prior, Setting
 from phyloq.core.tree import Tree
 from phyloq.models.continuous.design import Design
-from phyloq.models.continuous.drifts import (
-    DRIFT,
-    SPIN,
-    Diagonal,
-    Drift,
-    Entries,
-    NoDrift,
-    Orthogonal,
-    Sheared,
-    Symmetric,
-)
+from phyloq.models.continuous.drifts import Diagonal, Drift, Entries, NoDrift, Orthogonal, Sheared, Symmetric
 from phyloq.models.continuous.findings import describe
+from phyloq.models.continuous.gauges import gauges
 from phyloq.models.continuous.general import General
 from phyloq.models.continuous.likelihood import Dynamics, Likelihood, stationary_covariance, with_margin
+from phyloq.models.continuous.names import (
+    DIFFUSION,
+    DRIFT,
+    ERROR,
+    FREQUENCY,
+    HALF_LIFE,
+    OPTIMUM,
+    ROOT,
+    STATIONARY,
+)
 from phyloq.models.continuous.scales import Deviations, Diffusion, Locations, Scales, in_units
-from phyloq.models.continuous.search import Survey, search
+from phyloq.models.continuous.search import Survey, margin, rivals, search
+from phyloq.models.landscape import Gauge, Rival
 from phyloq.models.model import Model
 from phyloq.models.parameters import Parameter
 from phyloq.models.parts import Branches, Component, Evaluation, Maximiser, Outcome, Simulated
 
-OPTIMUM, DIFFUSION, ROOT, ERROR = (
-    f"continuous.{name}" for name in ("optimum", "diffusion", "root", "measurement_error")
-)
 _FORMS: dict[str, Callable[[Scales, Floats], Drift]] = {
     "none": NoDrift,
     "diagonal": Diagonal,
@@ -205,14 +204,28 @@ class Continuous(Component):
         if self.has_own_start:
             yield from search(self, model, maximise, rng)
 
+    @property
+    def margin(self) -> float:
+        return margin(self) if self.has_own_start else 0.0
+
+    def rivals(self, values: Values, maximise: Maximiser, rng: np.random.Generator) -> list[Rival]:
+        return rivals(self, values, maximise, rng)
+
+    def gauges(self) -> dict[str, Gauge]:
+        return gauges(self)
+
     def update(self, values: Values, lengths: Floats, rng: np.random.Generator) -> Values:
-        """Propose to reverse one block's spin. Level tips hardly tell its two senses apart."""
-        if not len(values.get(SPIN, ())):
+        """Jump between rotations of another sense or speed, which level tips hardly tell apart."""
+        if not (self.has_own_start and self.drift.can_oscillate and self.size > 1):
             return {}
-        spins = values[SPIN].copy()
-        spins[rng.integers(len(spins))] *= -1
-        gain = self.log_likelihood(values | {SPIN: spins}, lengths) - self.log_likelihood(values, lengths)
-        return {SPIN: spins} if -rng.exponential() < gain else {}
+        diffusion = values[DIFFUSION].reshape(self.size, self.size) / self.scales.diffusion_unit
+        changes, height = dict[str, Floats](), self.log_likelihood(values, lengths)
+        for propose in self.drift.jumps(values, diffusion, rng):
+            proposed, log_ratio = propose(values | changes)
+            new_height = self.log_likelihood(values | changes | proposed, lengths)
+            if -rng.exponential() < new_height - height + log_ratio:
+                changes, height = proposed, new_height
+        return changes
 
     def drift_matrix(self, values: Values) -> Floats:
         """In the user's units."""
@@ -236,9 +249,7 @@ class Continuous(Component):
             return own
 
         def named(name: str, labels: Any, numbers: Floats) -> dict[str, float]:
-            return {
-                f"continuous.{name}[{label}]": x for label, x in zip(labels, numbers.tolist(), strict=False)
-            }
+            return {f"{name}[{label}]": x for label, x in zip(labels, numbers.tolist(), strict=False)}
 
         try:
             drift, roots, stationary = (
@@ -250,14 +261,14 @@ class Continuous(Component):
             drift = stationary = np.full((self.size, self.size), np.nan)
             roots = drift[0] * (1 + 1j)
         if isinstance(self.drift, Diagonal):
-            summary = named("drift", self.pairs[:: self.size + 1], drift.diagonal())
+            summary = named(DRIFT, self.pairs[:: self.size + 1], drift.diagonal())
         else:
-            summary = named("drift", self.pairs, drift.ravel())
-        summary |= own | named("stationary_covariance", self.pairs, stationary.ravel())
-        summary |= named("half_life", range(1, self.size + 1), math.log(2) / np.maximum(-roots.real, 1e-300))
+            summary = named(DRIFT, self.pairs, drift.ravel())
+        summary |= own | named(STATIONARY, self.pairs, stationary.ravel())
+        summary |= named(HALF_LIFE, range(1, self.size + 1), math.log(2) / np.maximum(-roots.real, 1e-300))
         if self.drift.can_oscillate:
             cycles = np.sort(roots.imag)[::-1] / (2 * np.pi)
-            summary |= named("frequency", range(1, self.size // 2 + 1), cycles + 0.0)
+            summary |= named(FREQUENCY, range(1, self.size // 2 + 1), cycles + 0.0)
         return summary
 
     def findings(self, outcome: Outcome) -> Findings:

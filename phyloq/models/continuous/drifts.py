@@ -5,6 +5,7 @@ standardised traits and a height of 1.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import combinations
 from typing import Any
@@ -14,13 +15,13 @@ import numpy as np
 from phyloq.core.arrays import Floats, Values
 from phyloq.core.settings import Prior
 from phyloq.kernels.continuous.rotations import pull_back_angles, pull_back_blocks, rotate, stable_blocks
+from phyloq.models.continuous.names import ANGLES, BASIS, ENTRIES, PULL, SPIN, TILT
 from phyloq.models.continuous.scales import Diffusion, Scales
 from phyloq.models.parameters import Parameter
 from phyloq.models.transforms import Interval, Positive, Real, Transform
 
-DRIFT, PULL, TILT, SPIN, ANGLES, BASIS, ENTRIES = (
-    f"continuous.{name}" for name in ("drift", "pull", "tilt", "spin", "angles", "basis", "entries")
-)
+Jump = Callable[[Values], tuple[Values, float]]
+"""Gives new values for the drift, and the log of all the acceptance ratio but the likelihood's part."""
 _EIGHTH_TURN = np.array([[1.0, 1.0], [-1.0, 1.0]]) / np.sqrt(2)
 
 
@@ -107,6 +108,19 @@ class Drift(ABC):
     def matrix(self, values: Values) -> Floats:
         basis, drift = self.factors(values)
         return drift if basis is None else basis @ drift @ np.linalg.inv(basis)
+
+    def pull_back_matrix(self, values: Values, gradient: Floats) -> Values:
+        """The parameters' gradients, from that for `matrix`."""
+        basis, drift = self.factors(values)
+        if basis is None:
+            return self.pull_back(values, None, None, gradient)
+        inverse = np.linalg.inv(basis).T
+        for_drift = basis.T @ gradient @ inverse
+        return self.pull_back(values, basis, inverse @ (for_drift @ drift.T - drift.T @ for_drift), for_drift)
+
+    def jumps(self, values: Values, diffusion: Floats, rng: np.random.Generator) -> list[Jump]:
+        """Metropolis proposals, to be tried in turn."""
+        return []
 
     def start_at(self, drift: Floats, given: bool) -> None:
         values = self.nearest(drift)
@@ -262,6 +276,12 @@ class Orthogonal(_Blocks):
         gradients = self._pull_back_blocks(values, for_drift)
         gradients[ANGLES] = pull_back_angles(basis, values[ANGLES], for_basis)
         return gradients
+
+    def jumps(self, values: Values, diffusion: Floats, rng: np.random.Generator) -> list[Jump]:
+        """Reverse one block's spin, whose prior is symmetric."""
+        signs = np.ones(self.size // 2)
+        signs[rng.integers(len(signs))] = -1
+        return [lambda values: ({SPIN: signs * values[SPIN]}, 0.0)]
 
     def nearest(self, drift: Floats) -> Values:
         """The symmetric part's eigenvectors span the blocks, and the skew part says which belong together."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from phyloq.core.arrays import Floats, Values
 from phyloq.core.findings import Findings, Table
+from phyloq.core.tree import Tree
 from phyloq.models.continuous.regimes import TipRegimes
 from phyloq.models.parts import Outcome
 
@@ -77,6 +78,11 @@ def _add_drift(findings: Findings, component: "Continuous", outcome: Outcome) ->
             f"The fitted drift oscillates with period {listed}, on a tree of height "
             f"{component.scales.height:.3g}."
         )
+    if periods and component.has_own_start and not outcome.draws and _is_level(component.tree):
+        findings.notes.append(
+            "The tips are level, which shows an oscillation only weakly, so that period and its sense may be "
+            "chance. Rely on --intervals or --method mcmc."
+        )
     if component.has_own_start:
         typical = -pulls + 1j * np.median(np.abs(roots.imag), axis=0)
         findings.notes += _limits(component, typical, outcome.model.fitted_tree(outcome.values).lengths)
@@ -106,6 +112,11 @@ def _add_search(findings: Findings, component: "Continuous", outcome: Outcome) -
                 f"Brownian motion has the better AIC, with a log-likelihood of {value:.2f} and {extra} "
                 f"parameter{'s' * (extra > 1)} fewer. The data do not show this drift."
             )
+
+
+def _is_level(tree: Tree) -> bool:
+    depths = tree.depths()[: tree.num_tips]
+    return bool(np.ptp(depths) < 1e-3 * depths.max())
 
 
 def _limits(component: "Continuous", roots: np.ndarray, lengths: Floats) -> Iterator[str]:
@@ -143,10 +154,9 @@ def _cautions(component: "Continuous", values: Values) -> Iterator[str]:
         design.model == "OU"
         and design.root == "value"
         and not (design.setting("root").fixed or design.setting("optimum").fixed)
+        and _is_level(component.tree)
     ):
-        depths = component.tree.depths()[: component.tree.num_tips]
-        if np.ptp(depths) < 1e-3 * depths.max():
-            yield "The tips are level, so the root and the optimum cannot be told apart. Use root: optimum."
+        yield "The tips are level, so the root and the optimum cannot be told apart. Use root: optimum."
     whitening = np.linalg.inv(component.scales.frame)
     relative = np.linalg.eigvalsh(whitening @ component.dynamics(values).diffusion @ whitening.T)
     if not design.setting("diffusion").fixed and relative[0] < 1e-4:
@@ -177,14 +187,13 @@ def _moments(component: "Continuous", outcome: Outcome) -> tuple[Floats, Floats]
 
 
 def _add_reconstruction(findings: Findings, component: "Continuous", outcome: Outcome) -> None:
-    tree, columns = component.tree, component.design.columns
+    tree, columns, names = component.tree, component.design.columns, component.tree.node_names
     means, deviations = _moments(component, outcome)
     cells = np.stack([means, means - _Z_95 * deviations, means + _Z_95 * deviations], axis=2)
 
     def rows(places: np.ndarray) -> Iterator[list[Any]]:
         for node, trait in places.tolist():
-            name = tree.names[node] if node < tree.num_tips else f"node{node}"
-            yield [name, columns[trait], *cells[node, trait].tolist()]
+            yield [names[node], columns[trait], *cells[node, trait].tolist()]
 
     headings = ["trait", "estimate", "lower", "upper"]
     if (missing := np.isnan(component.design.values)).any():
@@ -192,9 +201,7 @@ def _add_reconstruction(findings: Findings, component: "Continuous", outcome: Ou
     if outcome.ancestral:
         inner = np.argwhere(np.ones(means.shape, np.bool_))[component.design.values.size :]
         findings.tables["continuous.ancestral"] = Table(["node", *headings], rows(inner))
-        findings.annotations["node"] = [None] * tree.num_tips + [
-            f"node{node}" for node in range(tree.num_tips, tree.num_nodes)
-        ]
+        findings.annotations["node"] = [None] * tree.num_tips + list(names[tree.num_tips :])
         for trait, column in enumerate(columns):
             findings.annotations[column] = means[:, trait].tolist()
             findings.annotations[f"{column}_95%_HPD"] = cells[:, trait, 1:].tolist()

@@ -15,7 +15,9 @@ import numpy as np
 from phyloq.core.arrays import Floats, Values
 from phyloq.core.editing import prune
 from phyloq.models.branches import FixedBranches
-from phyloq.models.continuous.drifts import BASIS, PULL, SPIN, TILT, Sheared
+from phyloq.models.continuous.drifts import Sheared
+from phyloq.models.continuous.names import BASIS, DRIFT, FREQUENCY, PULL, SPIN, TILT
+from phyloq.models.landscape import Rival
 from phyloq.models.model import Model
 from phyloq.models.parts import Maximiser
 
@@ -42,8 +44,8 @@ class Survey(NamedTuple):
     num_starts: int
     num_agreeing: int
     """Those of the independent starts that reached the best peak."""
-    rivals: list[tuple[float, Values]]
-    """The height and the values of each climb that came close to the best."""
+    close: list["_Peak"]
+    """The climbs that came within the margin of the best."""
 
 
 class _Form(NamedTuple):
@@ -80,13 +82,70 @@ def search(
     design, tree = component.design, model.fitted_tree(model.start({}))
     alone = component if np.array_equal(tree.lengths, component.tree.lengths) else component.rebind(tree)
     searcher = _Searcher(alone, maximise, int(rng.integers(2**63)))
-    name = design.drift_form if component.size > 1 else "diagonal"
-    form = _Form(name, design.standardize or name in ("general", "diagonal"))
+    form = _own_form(component)
     if design.setting("drift").value is not None:
         yield {}
     peak = searcher.best(form) if design.thorough else searcher.quick(form)
     component.survey = searcher.surveys.get(form)
     yield peak.values_for(component)
+
+
+def margin(component: "Continuous") -> float:
+    """In log units. Chance peaks stand higher where there are more planes to turn in."""
+    return 1.92 * (component.size if component.drift.can_oscillate else 1)
+
+
+def rivals(
+    component: "Continuous", values: Values, maximise: Maximiser, rng: np.random.Generator
+) -> list[Rival]:
+    """The peaks that the search met; and those with a block reversed, stopped or turning without limit."""
+    searcher, form = _Searcher(component, maximise, int(rng.integers(2**63))), _own_form(component)
+    hidden = {parameter.name for parameter in component.drift.parameters}
+    top = _Peak(component.drift_matrix(values), {name: values[name] for name in values.keys() - hidden})
+    peaks = component.survey.close if component.survey else []
+    if component.drift.can_oscillate:
+        peaks = [*peaks, *searcher.respun(form, top)]
+    return [
+        Rival(values | peak.values_for(component), _along_ridge(component, values, peak)) for peak in peaks
+    ]
+
+
+def _along_ridge(component: "Continuous", values: Values, peak: _Peak) -> list[dict[str, float]]:
+    """The drift's numbers as the rotations that are too fast to be seen stop, or grow in either sense."""
+    roots, vectors = np.linalg.eig(peak.drift)
+    unseen = np.where(np.abs(roots.imag) > _unseen_speed(component) / 2, 1j * roots.imag, 0)
+    if not unseen.any():
+        return []
+    turning, model = (
+        (vectors * unseen @ np.linalg.inv(vectors)).real,
+        Model(FixedBranches(component.tree), [component]),
+    )
+    still, fast, faster = (
+        model.summarise(values | replace(peak, drift=peak.drift + share * turning).values_for(component))
+        for share in (-1, 0, 9)
+    )
+    growing = [
+        name
+        for name in fast
+        if name.startswith((DRIFT, FREQUENCY)) and abs(faster[name]) > 5 * abs(fast[name])
+    ]
+    lower = {name: -np.inf for name in growing if name.startswith(DRIFT)}
+    return [
+        {name: x for name, x in still.items() if name.startswith(FREQUENCY)},
+        lower,
+        dict.fromkeys(growing, np.inf),
+    ]
+
+
+def _unseen_speed(component: "Continuous") -> float:
+    """An angular frequency at which nearly every branch has many turns."""
+    tips = component.tree.lengths[: component.tree.num_tips]
+    return 1000 / max(float(np.median(tips)), 1e-3 * component.scales.height)
+
+
+def _own_form(component: "Continuous") -> _Form:
+    name = component.design.drift_form if component.size > 1 else "diagonal"
+    return _Form(name, component.design.standardize or name in ("general", "diagonal"))
 
 
 class _Searcher:
@@ -152,6 +211,27 @@ class _Searcher:
                     peaks += [rival, self._climb(form, rival, last, None)]
         return _highest(peaks)
 
+    def respun(self, form: _Form, top: _Peak) -> Iterator[_Peak]:
+        """Peaks from new spins for the blocks of the top one. Any that a sample rules out go no further."""
+        sample, whole = self.samples[0], self.samples[-1]
+        blocks, unit = Sheared(sample.scales, sample.drift_of_form(*form).frame), sample.scales.drift_unit
+        values, unseen = blocks.nearest(top.drift / unit), _unseen_speed(whole) * sample.scales.height
+        spins, count = values[SPIN], len(values[SPIN])
+        changes = [np.where(one, new, spins) for one in np.eye(count) for new in (-spins, 0.0, unseen)]
+        slowest = np.argsort(np.argsort(np.abs(spins)))
+        changes += [np.where(slowest >= k, unseen * (1 + slowest), spins) for k in range(count - 1)]
+        bars = [
+            self._climb(form, top, level).height - margin(whole) - _CLOSE
+            for level in range(len(self.samples) - 1)
+        ]
+        for changed in changes:
+            peak = _Peak(unit * _straightened(blocks, values | {SPIN: changed}))
+            for level, bar in enumerate([*bars, -np.inf]):
+                if (peak := self._climb(form, peak, level)).height < bar:
+                    break
+            else:
+                yield peak
+
     def _explore(self, form: _Form) -> list[_Peak]:
         """Rough peaks, highest first. It ends early if a third of the fresh starts agree on the best."""
         rng, sample = np.random.default_rng([self.seed, _FORMS.index(form.name)]), self.samples[0]
@@ -187,9 +267,8 @@ class _Searcher:
         if not self._judge:
             heights = sorted((peak.height for peak in peaks), reverse=True)
             agreeing = sum(peak.height > heights[0] - _SAME_PEAK for peak in fresh)
-            close = (peak for peak in peaks if peak.height > heights[0] - _CLOSE)
-            rivals = [(peak.height, peak.values_for(sample)) for peak in close]
-            self.surveys[form] = Survey(heights, len(fresh), agreeing, rivals)
+            close = [peak for peak in peaks if peak.height > heights[0] - margin(sample)]
+            self.surveys[form] = Survey(heights, len(fresh), agreeing, close)
         return sorted(peaks, key=lambda peak: -peak.height)
 
 
@@ -223,12 +302,18 @@ def _random_drift(frame: Floats, fastest: float, rng: np.random.Generator) -> Fl
 
 
 def _hop(blocks: Sheared, drift: Floats, fastest: float, rng: np.random.Generator) -> Floats:
-    """A drift in the same planes, straightened and damped, with a new frequency in one of them."""
+    """A drift in nearly the same planes, with a new frequency in one of them."""
     values = blocks.nearest(drift)
-    left, _, right = np.linalg.svd(values[BASIS].reshape(drift.shape) + 0.1 * rng.normal(size=drift.shape))
+    values[BASIS] = values[BASIS] + 0.1 * rng.normal(size=drift.size)
     values[SPIN][rng.integers(len(values[SPIN]))] = rng.normal(0, 0.6 * fastest)
-    values[PULL] = values[PULL].clip(0.3 / blocks.scales.height)
-    return blocks.matrix(values | {TILT: values[TILT] / 2, BASIS: (left @ right).ravel()})
+    return _straightened(blocks, values)
+
+
+def _straightened(blocks: Sheared, values: Values) -> Floats:
+    """The drift, damped and with its planes at right angles, as a start that a climb can leave freely."""
+    left, _, right = np.linalg.svd(values[BASIS].reshape(blocks.frame.shape))
+    pulls = values[PULL].clip(0.3 / blocks.scales.height)
+    return blocks.matrix(values | {PULL: pulls, TILT: values[TILT] / 2, BASIS: (left @ right).ravel()})
 
 
 def _sample_of(component: "Continuous", count: int, rng: np.random.Generator) -> "Continuous":

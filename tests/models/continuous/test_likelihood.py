@@ -195,6 +195,40 @@ def test_the_stable_bijection_and_its_jacobian(size):
     assert logs[0] == pytest.approx(logs[1], abs=1e-6)
 
 
+@pytest.mark.parametrize("form", FORMS[:4])
+def test_each_gauge_rises_with_its_number_and_has_its_gradient(form):
+    component = component_of(TREE, traits(TREE, 4), form, measurement_error="estimate", root="estimate")
+    coordinates, gauges = Coordinates(component.parameters, {}), component.gauges()
+    points = coordinates.vector(starts(component)) + np.random.default_rng(2).normal(
+        0, 0.5, (4, coordinates.size)
+    )
+    draws, direction = [coordinates.values(x) for x in points], points[1] - points[2]
+    numbers = [component.summarise(values, None) for values in draws]
+    for name in numbers[0]:
+        score, gradients = gauges[name].score, gauges[name].score(draws[0])[1]
+        ordered = sorted((score(values)[0], each[name]) for values, each in zip(draws, numbers, strict=True))
+        assert np.diff(ordered, axis=0).min() >= 0
+        zeros = {key: 0 * value for key, value in draws[0].items()}
+        ahead, behind = (score(coordinates.values(points[0] + h * direction))[0] for h in (1e-6, -1e-6))
+        slope = coordinates.pull_back(points[0], draws[0], zeros | gradients) @ direction
+        assert slope == pytest.approx((ahead - behind) / 2e-6, rel=1e-5, abs=1e-7)
+
+
+@pytest.mark.parametrize("size", [2, 3])
+def test_jumps_of_a_general_drift_keep_its_prior(size):
+    """With no likelihood, they must neither speed the drift up nor slow it down."""
+    drift, rng = component_of(TREE, traits(TREE, size)).drift, np.random.default_rng(0)
+    matrices, changes = 3 * rng.standard_t(4, (6000, size, size)), []
+    for matrix in matrices[np.linalg.eigvals(matrices).real.max(axis=1) < 0][:600]:
+        values = drift.nearest(matrix)
+        for propose in drift.jumps(values, np.eye(size) + 1, rng):
+            proposed, log_ratio = propose(values)
+            values = proposed if -rng.exponential() < log_ratio else values
+        changes.append(np.log(np.linalg.det(drift.matrix(values)) / np.linalg.det(matrix)))
+    assert np.std(changes) > 0.5
+    assert abs(np.mean(changes)) < 3 * np.std(changes) / len(changes) ** 0.5
+
+
 @pytest.mark.parametrize("form", FORMS[1:])
 @pytest.mark.parametrize("size", [1, 4, 5])
 def test_each_form_finds_the_parameters_of_its_own_matrices(form, size):
