@@ -1,7 +1,7 @@
 """The likelihood round its maximum, in coordinates that make it nearly a standard Gaussian.
 
 The provider's unreported parameters, such as branch lengths, are a nuisance. Their Hessian is never formed:
-conjugate gradients solve with it, each product costing two gradients of the likelihood.
+conjugate gradients solve with it, each product costing one gradient of the likelihood.
 """
 
 from dataclasses import replace
@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phyloq.core.arrays import Floats, Values
+from phyloq.inference.lbfgs import Function
 from phyloq.inference.metric import probe_scales
 from phyloq.models.branches import LONGEST
 from phyloq.models.coordinates import Coordinates
@@ -100,6 +101,7 @@ class Curvature:
     def __init__(self, surface: Surface) -> None:
         self.surface, count, peak = surface, surface.num_interest, surface.peak
         self.steps = np.empty(len(peak))
+        self.top, self._gradient = surface(peak)
         columns = np.array([self._column(index) for index in range(count)]).reshape(count, len(peak))
         self._scale = np.empty(0)
         if count < len(peak):
@@ -122,17 +124,22 @@ class Curvature:
         self.axes = np.hstack((axes, -axes @ regression))
         """One standard error along each of them, with the nuisance at its best."""
 
-    def point(self, z: Floats) -> Floats:
+    def _unbounded(self, z: Floats) -> Floats:
         count = len(self.axes)
         x = self.surface.peak + z[:count] @ self.axes
         x[count:] += self._scale * z[count:]
         return x
 
-    def point_in_range(self, z: Floats) -> Floats:
-        return self.point(z).clip(self.surface.lower, self.surface.upper)
+    def point(self, z: Floats) -> Floats:
+        return np.minimum(np.maximum(self._unbounded(z), self.surface.lower), self.surface.upper)
 
     def whiten(self, gradient: Floats) -> Floats:
-        return np.append(self.axes @ gradient, self._scale * gradient[len(self.axes) :])
+        return np.concatenate((self.axes @ gradient, self._scale * gradient[len(self.axes) :]))
+
+    def whiten_at(self, z: Floats, gradient: Floats) -> Floats:
+        """As `whiten`, with no slope along the coordinates that `point` holds at a bound."""
+        x = self._unbounded(z)
+        return self.whiten(gradient * ((self.surface.lower <= x) & (x <= self.surface.upper)))
 
     def solve(self, target: Floats, ridge: float = 1e-6) -> Floats:
         """The inverse of the nuisance's negated Hessian, times `target`.
@@ -146,9 +153,9 @@ class Curvature:
         for _ in range(500):
             if not size > 1e-8 * first:
                 break
-            step = _STEP / np.abs(direction).max()
-            shift = np.append(np.zeros(count), step * scale * direction)
-            product = scale * self.surface.bend(shift)[count:] / step + ridge * direction
+            step = _STEP / 10 / np.abs(direction).max()
+            moved = self.surface.peak + np.append(np.zeros(count), step * scale * direction)
+            product = scale * (self._gradient - self.surface(moved)[1])[count:] / step + ridge * direction
             bend = direction @ product / (direction @ direction)
             if bend < ridge / 2:
                 return self.solve(target, 10 * (ridge - bend))
@@ -177,6 +184,27 @@ class Curvature:
             shift[index] = self.steps[index]
             result[:, index] = surface.slope(x, shift)[wanted] / self.steps[index]
         return result
+
+    def number(self, index: int) -> Function:
+        """One number with its gradient, by forward differences along only the coordinates that move it."""
+        surface, count = self.surface, len(self.axes)
+        probe = surface.peak + 100 * self.steps * np.random.default_rng(0).uniform(0.5, 1, len(self.steps))
+        slopes = self.jacobian(probe, [index])[0]
+        is_length = slopes[count:].any() and np.array_equal(
+            slopes[count:], surface.length_gradient(probe)[count:]
+        )
+        moving = np.flatnonzero(slopes[: count if is_length else None]).tolist()
+
+        def number(x: Floats) -> tuple[float, Floats]:
+            value = float(surface.numbers(x)[index])
+            gradient = surface.length_gradient(x) if is_length else np.zeros(len(x))
+            for place in moving:
+                moved, step = x.copy(), self.steps[place] / 100
+                moved[place] += step
+                gradient[place] = (surface.numbers(moved)[index] - value) / step
+            return value, gradient
+
+        return number
 
     def _column(self, index: int) -> Floats:
         """One column of the negated Hessian, by a step that suits that coordinate's standard error."""

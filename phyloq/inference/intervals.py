@@ -2,20 +2,20 @@
 
 import math
 from collections.abc import Callable, Collection
-from typing import NamedTuple
 
 import numpy as np
 
 from phyloq.core.arrays import Floats, Values
-from phyloq.inference.curvature import MAX_PROFILES_FOR_LAPLACE, QUANTILE, Bounds, Curvature, Surface
-from phyloq.inference.lbfgs import climb
+from phyloq.inference.curvature import DROP, MAX_PROFILES_FOR_LAPLACE, QUANTILE, Bounds, Curvature, Surface
+from phyloq.inference.profile import push
 from phyloq.inference.region import region_intervals
 from phyloq.models.branches import FixedBranches
 from phyloq.models.landscape import Rugged
 from phyloq.models.model import Model
 
 _TOLERANCE = 2e-3
-_MOST_FALL = 8.0
+_LINEAR = 4.0
+"""The standard errors beyond which a profile is pushed in logarithms."""
 
 
 def intervals(
@@ -86,10 +86,33 @@ def _laplace(curvature: Curvature, index: int, estimate: float, gradient: Floats
 
 
 def _profile(curvature: Curvature, index: int, estimate: float) -> Bounds:
-    profile = _Profile(curvature, index)
-    if not profile.is_smooth():
+    surface, number = curvature.surface, curvature.number(index)
+    normal = np.nan_to_num(curvature.whiten(curvature.jacobian(surface.peak, [index])[0]))
+    normal /= np.abs(normal).max()
+    normal /= np.linalg.norm(normal)
+
+    def change(step: float) -> float:
+        return float(surface.numbers(curvature.point(step * normal))[index] - estimate)
+
+    near, far = ((change(step) - change(-step)) / step for step in (1e-3, 1e-2))
+    if not 0.5 * far < near < 2 * far:  # It changes wildly within a standard error, as near a pole.
         return Bounds(None, None, False)
-    ends = [profile.end(-1.0), profile.end(1.0)]
+    unit = max(near / 2, np.fmin(abs(change(1.0)), abs(change(-1.0))))
+
+    def end(sign: int) -> tuple[float, bool]:
+        def score(x: Floats) -> tuple[float, Floats]:
+            value, gradient = number(x)
+            distance = sign * (value - estimate) / (_LINEAR * unit)
+            return _LINEAR * math.asinh(distance), sign * gradient / (unit * math.hypot(1, distance))
+
+        z = sign * QUANTILE * normal
+        while not surface(curvature.point(z))[0] > curvature.top - 2 * DROP:
+            z /= 2
+        z, _, is_held = push(curvature, curvature.top - DROP, score, z, 1 / QUANTILE, _TOLERANCE)
+        value, gradient = number(x := curvature.point(z))
+        return value, is_held and not _is_blocked(surface, x, gradient / (value - estimate))
+
+    ends = [end(-1), end(1)]
     size = max(abs(estimate), *(abs(value) for value, closed in ends if closed), 1e-300)
 
     def bound(value: float, closed: bool) -> float | None:
@@ -100,126 +123,11 @@ def _profile(curvature: Curvature, index: int, estimate: float) -> Bounds:
     return Bounds(bound(*ends[0]), bound(*ends[1]), ends[0][1] or ends[1][1])
 
 
-class _Station(NamedTuple):
-    z: Floats
-    root: float
-    """The square root of twice the fall in log-likelihood."""
-    number: float
+def _is_blocked(surface: Surface, x: Floats, slope: Floats) -> bool:
+    """Whether the likelihood has only fallen because its ridge ran into a distant bound of the optimiser's.
 
-
-class _Profile:
-    """Follows the ridge on which the likelihood is highest for each value of one number."""
-
-    def __init__(self, curvature: Curvature, index: int) -> None:
-        self._curvature, self._surface, self._index = curvature, curvature.surface, index
-        self._point = curvature.point_in_range
-        self._top = self._surface(self._surface.peak)[0]
-
-    def is_smooth(self) -> bool:
-        """False where the number changes wildly within a fraction of a standard error, as near a pole."""
-        normal = self._normal(np.zeros(len(self._surface.peak)))
-        near, far = (
-            (self._number(step * normal) - self._number(-step * normal)) / step for step in (1e-3, 1e-2)
-        )
-        return 0.5 * far < near < 2 * far
-
-    def end(self, sign: float) -> tuple[float, bool]:
-        """The number's furthest value on one side, and whether it is the likelihood that stops it there."""
-        origin = np.zeros(len(self._surface.peak))
-        inner = start = _Station(origin, 0.0, self._number(origin))
-        step = QUANTILE
-        for _ in range(60):
-            trial, step = self._advance(inner, sign, step)
-            if trial is None:
-                break
-            outer = self._settle(trial)
-            if outer.root > QUANTILE - _TOLERANCE:
-                z = self._close_in(inner, outer)
-                return self._number(z), not self._blocked(z, start.number)
-            if abs(outer.number - inner.number) < 1e-6 * abs(outer.number - start.number):
-                break
-            rise = (outer.root - inner.root) / step
-            inner, step = outer, min(2 * step, 1.2 * (QUANTILE - outer.root) / rise if rise > 0 else np.inf)
-        return inner.number, False
-
-    def _advance(self, inner: _Station, sign: float, step: float) -> tuple[Floats | None, float]:
-        """Shorten a step until it takes the number further, and keeps near enough to the ridge to find it."""
-        direction, floor = sign * self._normal(inner.z), self._top - inner.root**2 / 2 - _MOST_FALL
-        for _ in range(20):
-            z = inner.z + step * direction
-            if (
-                0 < sign * (self._number(z) - inner.number) < np.inf
-                and self._surface(self._point(z))[0] > floor
-            ):
-                return z, step
-            step /= 2
-        return None, step
-
-    def _close_in(self, inner: _Station, outer: _Station) -> Floats:
-        for iteration in range(60):
-            share = (QUANTILE - inner.root) / (outer.root - inner.root)
-            if min(QUANTILE - inner.root, outer.root - QUANTILE) < _TOLERANCE:
-                break
-            if iteration % 3 == 2:
-                share = 0.5
-            middle = self._settle(inner.z + share * (outer.z - inner.z))
-            inner, outer = (middle, outer) if middle.root < QUANTILE else (inner, middle)
-        return inner.z + share * (outer.z - inner.z)
-
-    def _blocked(self, z: Floats, estimate: float) -> bool:
-        """Whether the ridge has only fallen because it ran into a distant bound of the optimiser's."""
-        surface, x = self._surface, self._point(z)
-        at_bound = (np.abs(x - surface.peak) > 3) & ((x < surface.lower + 0.1) | (x > surface.upper - 0.1))
-        if not at_bound.any():
-            return False
-        sways = np.abs(self._curvature.jacobian(x, [self._index])[0] * x) > 0.1 * abs(
-            self._number(z) - estimate
-        )
-        return bool((at_bound & (sways | (np.abs(surface(x)[1]) * surface.units > 0.1))).any())
-
-    def _number(self, z: Floats) -> float:
-        return float(self._surface.numbers(self._point(z))[self._index])
-
-    def _normal(self, z: Floats) -> Floats:
-        """The unit vector in which the number rises fastest."""
-        gradient = self._curvature.whiten(self._curvature.jacobian(self._point(z), [self._index])[0])
-        gradient = np.nan_to_num(gradient / np.abs(gradient).max(), posinf=0, neginf=0)
-        return gradient / max(1, np.linalg.norm(gradient))
-
-    def _settle(self, z: Floats) -> _Station:
-        """Climb along the number's contour: in the plane that touches it, and then back onto it."""
-        curvature, surface, free = self._curvature, self._surface, np.full(len(z), np.inf)
-
-        def across(z: Floats) -> tuple[float, Floats]:
-            x = self._point(z)
-            value, gradient = surface(x)
-            gradient = curvature.whiten(np.where(x == curvature.point(z), gradient, 0))
-            return value, gradient - normal * (normal @ gradient)
-
-        number, value = self._number(z), surface(self._point(z))[0]
-        for _ in range(20):
-            normal, before = self._normal(z), value
-            peak = climb(across, z, -free, free, np.ones(len(z)), 1e-4, max_iterations=100)
-            move = peak.x - z
-            for share in 0.5 ** np.arange(6):
-                trial = self._restore(z + share * move, normal, number)
-                if trial is not None and (trial_value := surface(self._point(trial))[0]) > value:
-                    z, value = trial, trial_value
-                    break
-            exact = abs(peak.value - value) < _TOLERANCE and np.linalg.norm(move) < 0.2
-            if exact or not value - before > _TOLERANCE / 4:
-                break
-        return _Station(z, math.sqrt(2 * max(self._top - value, 0)), number)
-
-    def _restore(self, z: Floats, normal: Floats, number: float) -> Floats | None:
-        """Move along the normal to where the number has this value, by the secant method."""
-        previous, at_previous, offset = 0.0, self._number(z) - number, 1e-3
-        for _ in range(12):
-            at_offset = self._number(z + offset * normal) - number
-            if at_offset == at_previous:
-                return None if at_offset else z
-            step = np.clip(at_offset * (offset - previous) / (at_previous - at_offset), -3, 3)
-            previous, at_previous, offset = offset, at_offset, offset + step
-            if abs(step) < 1e-5:
-                return z + offset * normal
-        return None
+    `slope` is the gradient of the number, over its distance from the estimate.
+    """
+    at_bound = (np.abs(x - surface.peak) > 3) & ((x < surface.lower + 0.1) | (x > surface.upper - 0.1))
+    matters = (np.abs(slope * x) > 0.1) | (np.abs(surface(x)[1]) * surface.units > 0.1)
+    return bool((at_bound & matters).any())

@@ -15,8 +15,9 @@ import numpy as np
 
 from phyloq.core.arrays import Floats, Values
 from phyloq.inference.curvature import DROP, MAX_PROFILES_FOR_LAPLACE, Bounds, Curvature, Surface
-from phyloq.inference.lbfgs import climb
 from phyloq.inference.maximum import maximise
+from phyloq.inference.profile import push
+from phyloq.models.coordinates import Coordinates
 from phyloq.models.landscape import Gauge, Rival, Rugged
 from phyloq.models.model import Model
 
@@ -24,7 +25,6 @@ _TOLERANCE = 0.02
 """In log units, which is 0.5% of an interval's reach."""
 _MOST_PEAKS, _MOST_CLIMBS = 8, 3
 """Peaks to weigh as starts for each end of an interval, and those to climb from."""
-_WALLS = (2.0, 4.0, 8.0, 8.0, 16.0, 16.0)
 
 
 def region_intervals(
@@ -56,85 +56,53 @@ class _Peak:
     def __init__(self, model: Model, values: Values, height: float, level: float) -> None:
         self.model, self.values, self.height, self.level = model, values, height, level
         self.radius = math.sqrt(2 * (height - level))
+        self._ascents: dict[Gauge, tuple[float, Floats]] = {}
 
     @cached_property
     def curvature(self) -> Curvature:
         return Curvature(Surface(self.model, self.values))
 
-    def values_at(self, z: Floats) -> Values:
-        return self.curvature.surface.coordinates.values(self.curvature.point_in_range(z))
+    def numbers(self, z: Floats | None) -> dict[str, float]:
+        values = self.values if z is None else self._coordinates.values(self.curvature.point(z))
+        return self.model.summarise(values)
 
-    def slope(self, z: Floats, values: Values, gradients: Values) -> Floats:
-        """Gradients for some of the values, as one for the whitened coordinates."""
-        curvature = self.curvature
-        x, zeros = curvature.point_in_range(z), {name: 0 * value for name, value in values.items()}
-        gradient = curvature.surface.coordinates.pull_back(x, values, zeros | gradients)
-        return curvature.whiten(np.where(x == curvature.point(z), gradient, 0))
+    @property
+    def _coordinates(self) -> Coordinates:
+        return self.curvature.surface.coordinates
 
-    def ascent(self, gauge: Gauge) -> tuple[float, Floats]:
-        """The score at the peak, and a vector towards higher ones whose length is its standard error."""
-        origin = np.zeros(len(self.curvature.axes))
-        values = self.values_at(origin)
+    def _score(self, gauge: Gauge, sign: int, x: Floats) -> tuple[float, Floats]:
+        values, gradient = self._coordinates.values(x), np.zeros(len(x))
         score, gradients = gauge.score(values)
-        return score, np.nan_to_num(self.slope(origin, values, gradients), posinf=0, neginf=0)
+        for parameter, transform, place in self._coordinates.blocks:
+            if (name := parameter.name) in gradients:
+                gradient[place] = transform.pull_back(x[place], values[name], gradients[name])
+        return sign * score, sign * gradient
+
+    def ascent(self, gauge: Gauge, sign: int) -> tuple[float, Floats]:
+        """The signed score at the peak, and a vector towards higher ones as long as its standard error."""
+        if gauge not in self._ascents:
+            score, gradient = self._score(gauge, 1, self.curvature.surface.peak)
+            self._ascents[gauge] = score, np.nan_to_num(self.curvature.whiten(gradient), posinf=0, neginf=0)
+        score, ascent = self._ascents[gauge]
+        return sign * score, sign * ascent
 
     def laplace_end(self, gauge: Gauge, sign: int) -> tuple[Floats, bool]:
-        """Where a Gaussian would put the end, and whether the likelihood there bears it out."""
-        ascent = self.ascent(gauge)[1]
-        z = sign * self.radius * ascent / max(float(np.linalg.norm(ascent)), 1e-300)
-        values = self.values_at(z)
-        height, gradients = self.model.evaluate(values)
+        """Where a Gaussian would put the end, and whether a Newton step from there finds the level near."""
+        curvature, ascent = self.curvature, self.ascent(gauge, sign)[1]
+        z = self.radius * ascent / max(float(np.linalg.norm(ascent)), 1e-300)
+        height, gradient = curvature.surface(x := curvature.point(z))
         if not (z.any() and math.isfinite(height)):
             return z, False
-        gradient, normal = self.slope(z, values, gradients), self.slope(z, values, gauge.score(values)[1])
+        gradient, normal = curvature.whiten(gradient), curvature.whiten(self._score(gauge, sign, x)[1])
         gain = (gradient @ gradient - (gradient @ normal) ** 2 / (normal @ normal)) / 2
         return z, bool(gain < 0.5 and abs(height + gain - self.level) < 0.3)
 
-    def push(self, gauge: Gauge, sign: int, z: Floats) -> tuple[Floats | None, bool]:
-        """The furthest point that a climb from z finds in the region, and whether that is out of range.
-
-        The climb is of the score, less a wall that rises exponentially where the likelihood falls below the
-        level. After each, the wall is made steeper and the score's price is corrected.
-        """
-        limit, size = sign * (gauge.highest if sign > 0 else gauge.lowest), len(z)
-        best, furthest, free = None, -np.inf, np.full(size, np.inf)
-        price = np.clip(np.linalg.norm(self.ascent(gauge)[1]), 0.02, 1) / max(self.radius, 0.5)
-
-        def objective(z: Floats) -> tuple[float, Floats]:
-            nonlocal best, furthest
-            values = self.values_at(z)
-            height, gradients = self.model.evaluate(values)
-            if not math.isfinite(height):
-                return -np.inf, z
-            score, of_score = gauge.score(values)
-            score, below = sign * score, self.level - height
-            if below < _TOLERANCE and score > furthest:
-                best, furthest = z, score
-                if furthest >= limit:
-                    raise _OutOfRange
-            force = math.exp(min(wall * below, 3.0))
-            gradients = {name: force * gradient for name, gradient in gradients.items()}
-            for name, gradient in of_score.items() if score < limit + 0.1 else ():
-                gradients[name] = gradients[name] + sign / price * gradient
-            cost = force * (1 / wall + max(below - 3 / wall, 0))
-            return min(score, limit + 0.1) / price - cost, self.slope(z, values, gradients)
-
-        for wall in _WALLS:
-            try:
-                z = climb(objective, z, -free, free, np.ones(size), _TOLERANCE / 2, 50 + 5 * size).x
-            except _OutOfRange:
-                return best, True
-            below = self.level - self.model.log_likelihood(self.values_at(z))
-            if abs(below) < _TOLERANCE:
-                break
-            price *= math.exp(np.clip(wall * below, -2, 3))
-            if not below < 0.5:
-                z = 0 * z if best is None else best
-        return best, False
-
-
-class _OutOfRange(Exception):
-    """Ends a climb early."""
+    def push(self, gauge: Gauge, sign: int, z: Floats) -> tuple[Floats, bool]:
+        """The furthest point that a climb from z finds in the region, and whether that is out of range."""
+        limit, score = gauge.highest if sign > 0 else -gauge.lowest, partial(self._score, gauge, sign)
+        price = np.clip(np.linalg.norm(self.ascent(gauge, sign)[1]), 0.02, 1) / max(self.radius, 0.5)
+        end = push(self.curvature, self.level, score, z, price, _TOLERANCE, limit)
+        return end.z, end.score >= limit
 
 
 class _Extreme(NamedTuple):
@@ -147,7 +115,7 @@ class _Extreme(NamedTuple):
 
 class _Region:
     def __init__(self, model: Model, rivals: list[Rival], margin: float, laplace: bool) -> None:
-        self._model, self._laplace = model, laplace
+        self._laplace = laplace
         self._extremes: dict[tuple[str, int], _Extreme] = {}
         self._peaks: list[_Peak] = []
         heights = np.nan_to_num([model.log_likelihood(rival.values) for rival in rivals], nan=-np.inf)
@@ -155,7 +123,7 @@ class _Region:
         for index in 0, *(1 + np.argsort(-heights[1:])):
             if (height := heights[index]) > floor:
                 peak = _Peak(model, rivals[index].values, height, max(height - DROP, floor))
-                self._visit(peak, None)
+                self._note(peak.numbers(None), peak, None)
                 self.extend(*rivals[index].along)
                 if all(abs(height - other.height) > _TOLERANCE for other in self._peaks):
                     self._peaks.append(peak)
@@ -171,8 +139,8 @@ class _Region:
         """Start at the estimate, and at the other peaks whose curvature promises most."""
 
         def promise(peak: _Peak) -> float:
-            score, ascent = peak.ascent(gauge)
-            return sign * score + peak.radius * min(float(np.linalg.norm(ascent)), 1)
+            score, ascent = peak.ascent(gauge, sign)
+            return score + peak.radius * min(float(np.linalg.norm(ascent)), 1)
 
         if self._is_open(name, gauge, sign):
             return
@@ -180,7 +148,7 @@ class _Region:
         for peak in first, *sorted(others, key=promise, reverse=True)[: _MOST_CLIMBS - 1]:
             z, is_right = peak.laplace_end(gauge, sign)
             if is_right and self._laplace:
-                self.extend({name: self._model.summarise(peak.values_at(z))[name]})
+                self.extend({name: peak.numbers(z)[name]})
             elif not self._is_open(name, gauge, sign):
                 self._push(name, gauge, sign, peak, z if is_right else z / 2)
 
@@ -199,17 +167,12 @@ class _Region:
         return self._extremes[name, sign].reach >= (np.inf if sign > 0 else -gauge.least)
 
     def _push(self, name: str, gauge: Gauge, sign: int, peak: _Peak, z: Floats) -> None:
-        nudge = 0.02 * np.cos(np.arange(len(z)) ** 2)  # A score may be level at the edge of a range.
-        end, is_out_of_range = peak.push(gauge, sign, z + nudge)
+        end, is_out_of_range = peak.push(gauge, sign, z)
         before = self._extremes[name, sign]
-        if end is not None:
-            self._visit(peak, end)
+        self._note(peak.numbers(end), peak, end)
         if self._extremes[name, sign] is not before or before.peak is peak:
             reach = np.inf if is_out_of_range else self._extremes[name, sign].reach
             self._extremes[name, sign] = _Extreme(reach)
-
-    def _visit(self, peak: _Peak, z: Floats | None) -> None:
-        self._note(self._model.summarise(peak.values if z is None else peak.values_at(z)), peak, z)
 
     def _note(self, numbers: dict[str, float], peak: _Peak | None, z: Floats | None) -> None:
         for name, number in numbers.items():

@@ -10,7 +10,7 @@ from phyloq.models.branches import FixedBranches
 from phyloq.models.landscape import Gauge, Rival
 from phyloq.models.model import Model
 from phyloq.models.parameters import Parameter
-from phyloq.models.transforms import Positive, Real, Simplex
+from phyloq.models.transforms import Positive, Real, Simplex, SquareRoots
 from tests.models.sequence.twin import random_alignment, sequence_model
 from tests.toy_models import Toy
 from tests.trees import differences, random_tree
@@ -39,6 +39,20 @@ def test_poisson_rates_and_one_at_its_boundary():
         assert 2 * (9 * np.log(9 / end) - 9 + end) == pytest.approx(QUANTILE**2, abs=0.01)
     for bounds in (laplace["rate[0]"], profile["rate[0]"]):
         assert bounds == (0, pytest.approx(QUANTILE**2 / 2, 0.01), True)
+
+
+def test_a_profile_frees_another_rate_that_was_estimated_at_zero():
+    def likelihood(values):
+        gap = values["mean"] - values["rate"] - 5
+        return float(-gap @ gap / 2 - values["rate"][0] / 2), {"mean": -gap, "rate": gap - 0.5}
+
+    parameters = [
+        Parameter("mean", Real(), np.ones(1)),
+        Parameter("rate", SquareRoots(1, 1, 99), np.zeros(1)),
+    ]
+    assert fitted_intervals(Toy(parameters, likelihood).model, True)[1]["mean"][:2] == pytest.approx(
+        [5 - QUANTILE, 5.25 + QUANTILE**2], abs=0.02
+    )
 
 
 def test_shares_are_profiled_over_the_others():
