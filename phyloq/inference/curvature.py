@@ -19,9 +19,6 @@ from phyloq.models.parameters import Parameter
 from phyloq.models.parts import Branches
 from phyloq.models.transforms import Real, SoftRoots, SquareRoots
 
-QUANTILE = 1.959963984540054
-DROP = QUANTILE**2 / 2
-"""The fall in log-likelihood at the ends of a 95% interval."""
 MAX_PROFILES_FOR_LAPLACE = 200
 WIDEST = 1.5
 """A direction with a larger standard error, in log-like units, is too flat for a Gaussian to describe."""
@@ -68,9 +65,7 @@ class Surface:
     def __call__(self, x: Floats) -> tuple[float, Floats]:
         values = self.coordinates.values(x)
         value, gradients = self.model.evaluate(values)
-        return value, self.coordinates.pull_back(x, values, gradients) if np.isfinite(value) else np.zeros(
-            len(x)
-        )
+        return value, self.coordinates.pull_back(x, values, gradients if np.isfinite(value) else {})
 
     def numbers(self, x: Floats) -> Floats:
         try:
@@ -90,8 +85,7 @@ class Surface:
         """The gradient of the tree's length."""
         values, provider = self.coordinates.values(x), self.model.provider
         ones, zeros = np.ones(provider.tree.num_nodes), np.zeros(provider.tree.num_nodes)
-        gradients = {name: np.zeros(len(value)) for name, value in values.items()}
-        gradients |= provider.pull_back(values, provider.branches(values), Branches(zeros, ones))
+        gradients = provider.pull_back(values, provider.branches(values), Branches(zeros, ones))
         return self.coordinates.pull_back(x, values, gradients)
 
 

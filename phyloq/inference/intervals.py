@@ -6,10 +6,11 @@ from collections.abc import Callable, Collection
 import numpy as np
 
 from phyloq.core.arrays import Floats, Values
-from phyloq.inference.curvature import DROP, MAX_PROFILES_FOR_LAPLACE, QUANTILE, Bounds, Curvature, Surface
+from phyloq.inference.curvature import MAX_PROFILES_FOR_LAPLACE, Bounds, Curvature, Surface
 from phyloq.inference.profile import push
 from phyloq.inference.region import region_intervals
 from phyloq.models.branches import FixedBranches
+from phyloq.models.confidence import DROP, QUANTILE
 from phyloq.models.landscape import Rugged
 from phyloq.models.model import Model
 

@@ -14,9 +14,10 @@ from typing import NamedTuple
 import numpy as np
 
 from phyloq.core.arrays import Floats, Values
-from phyloq.inference.curvature import DROP, MAX_PROFILES_FOR_LAPLACE, Bounds, Curvature, Surface
+from phyloq.inference.curvature import MAX_PROFILES_FOR_LAPLACE, Bounds, Curvature, Surface
 from phyloq.inference.maximum import maximise
 from phyloq.inference.profile import push
+from phyloq.models.confidence import DROP
 from phyloq.models.coordinates import Coordinates
 from phyloq.models.landscape import Gauge, Rival, Rugged
 from phyloq.models.model import Model
@@ -33,7 +34,7 @@ def region_intervals(
     """For a model of one rugged component. Unless `profile`, a Laplace end stands where it proves right."""
     (component,) = model.components
     assert isinstance(component, Rugged)
-    rivals = component.rivals(values, partial(maximise, seed=0), np.random.default_rng(0))
+    rivals = component.rivals(values, maximise)
     region = _Region(model, [Rival(values), *rivals], component.margin, not profile)
     gauges = {name: gauge for name, gauge in component.gauges().items() if name in names}
     distinct = {gauge: name for name, gauge in gauges.items()}
@@ -71,12 +72,9 @@ class _Peak:
         return self.curvature.surface.coordinates
 
     def _score(self, gauge: Gauge, sign: int, x: Floats) -> tuple[float, Floats]:
-        values, gradient = self._coordinates.values(x), np.zeros(len(x))
+        values = self._coordinates.values(x)
         score, gradients = gauge.score(values)
-        for parameter, transform, place in self._coordinates.blocks:
-            if (name := parameter.name) in gradients:
-                gradient[place] = transform.pull_back(x[place], values[name], gradients[name])
-        return sign * score, sign * gradient
+        return sign * score, sign * self._coordinates.pull_back(x, values, gradients)
 
     def ascent(self, gauge: Gauge, sign: int) -> tuple[float, Floats]:
         """The signed score at the peak, and a vector towards higher ones as long as its standard error."""

@@ -38,7 +38,9 @@ class Coordinates:
         return x
 
     def pull_back(self, x: Floats, values: Values, gradients: Values) -> Floats:
-        gradient = np.empty(self.size)
+        """A parameter that has no gradient is taken to have no effect."""
+        gradient = np.zeros(self.size)
         for parameter, transform, place in self.blocks:
-            gradient[place] = transform.pull_back(x[place], values[parameter.name], gradients[parameter.name])
+            if (name := parameter.name) in gradients:
+                gradient[place] = transform.pull_back(x[place], values[name], gradients[name])
         return gradient

@@ -1,6 +1,6 @@
 """What a component tells the search for intervals when its likelihood may have several peaks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -33,9 +33,9 @@ class Gauge(NamedTuple):
 class Rugged(Protocol):
     @property
     def margin(self) -> float:
-        """How far below the highest peak chance may leave the truth, or 0 if there is only one peak."""
+        """How far below the highest peak chance may leave the truth, or 0 to be treated as any component."""
 
-    def rivals(self, values: Values, maximise: Maximiser, rng: np.random.Generator) -> list[Rival]:
+    def rivals(self, values: Values, maximise: Maximiser) -> Iterable[Rival]:
         """The other peaks and ridges that may lie within the margin of the maximum `values`."""
 
     def gauges(self) -> dict[str, Gauge]:

@@ -68,8 +68,6 @@ class Objective:
             value, gradients = self._model.evaluate(values)
             if not np.isfinite(value):
                 return -np.inf, np.zeros(len(vector))
-            for name in values.keys() - gradients.keys():  # Such as those of a tree prior.
-                gradients[name] = np.zeros(len(values[name]))
             return float(value), self._coordinates.pull_back(vector, values, gradients)
 
     def parameters(self, x: ArrayLike) -> dict[str, float]:

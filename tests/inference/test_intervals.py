@@ -4,9 +4,10 @@ from scipy import optimize, stats
 
 from phyloq.core.alignment import DNA, Alignment
 from phyloq.inference.curvature import Surface
-from phyloq.inference.intervals import QUANTILE, intervals
+from phyloq.inference.intervals import intervals
 from phyloq.inference.maximum import maximise
 from phyloq.models.branches import FixedBranches
+from phyloq.models.confidence import QUANTILE
 from phyloq.models.landscape import Gauge, Rival
 from phyloq.models.model import Model
 from phyloq.models.parameters import Parameter
@@ -140,7 +141,7 @@ def test_each_peak_within_the_margin_has_its_own_reach(profile, depth, reach):
     class TwoPeaks(Toy):
         margin = 4.0
 
-        def rivals(self, values, maximise, rng):
+        def rivals(self, values, maximise):
             return [Rival({"x": np.array([30.0])})]
 
         def gauges(self):

@@ -12,6 +12,7 @@ from phyloq.core.arrays import Floats, Values
 from phyloq.core.findings import Findings
 from phyloq.core.settings import Prior, Setting
 from phyloq.core.tree import Tree
+from phyloq.models.confidence import DROP
 from phyloq.models.continuous.design import Design
 from phyloq.models.continuous.drifts import Diagonal, Drift, Entries, NoDrift, Orthogonal, Sheared, Symmetric
 from phyloq.models.continuous.findings import describe
@@ -28,8 +29,9 @@ from phyloq.models.continuous.names import (
     ROOT,
     STATIONARY,
 )
+from phyloq.models.continuous.rivals import rivals
 from phyloq.models.continuous.scales import Deviations, Diffusion, Locations, Scales, in_units
-from phyloq.models.continuous.search import Survey, margin, rivals, search
+from phyloq.models.continuous.search import Survey, search
 from phyloq.models.landscape import Gauge, Rival
 from phyloq.models.model import Model
 from phyloq.models.parameters import Parameter
@@ -206,10 +208,11 @@ class Continuous(Component):
 
     @property
     def margin(self) -> float:
-        return margin(self) if self.has_own_start else 0.0
+        """Chance peaks stand higher where there are more planes to turn in."""
+        return self.has_own_start * DROP * (self.size if self.drift.can_oscillate else 1)
 
-    def rivals(self, values: Values, maximise: Maximiser, rng: np.random.Generator) -> list[Rival]:
-        return rivals(self, values, maximise, rng)
+    def rivals(self, values: Values, maximise: Maximiser) -> Iterator[Rival]:
+        return rivals(self, values, maximise)
 
     def gauges(self) -> dict[str, Gauge]:
         return gauges(self)

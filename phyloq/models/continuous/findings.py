@@ -9,13 +9,14 @@ import numpy as np
 from phyloq.core.arrays import Floats, Values
 from phyloq.core.findings import Findings, Table
 from phyloq.core.tree import Tree
+from phyloq.models.confidence import QUANTILE
+from phyloq.models.continuous.names import DIFFUSION, OPTIMUM
 from phyloq.models.continuous.regimes import TipRegimes
 from phyloq.models.parts import Outcome
 
 if TYPE_CHECKING:
     from phyloq.models.continuous.component import Continuous
 
-_Z_95 = 1.959963984540054
 _MAX_EIGENVALUE_DRAWS = 2000
 _BROWNIAN_HALF_LIFE = 20
 """In tree heights."""
@@ -28,13 +29,13 @@ def describe(component: "Continuous", outcome: Outcome) -> Findings:
     findings = Findings(notes=list(design.notes))
 
     def middle(name: str) -> Floats:
-        flat = np.median([values[f"continuous.{name}"] for values in draws], axis=0)
+        flat = np.median([values[name] for values in draws], axis=0)
         return flat.reshape(-1, component.size)
 
     result = findings.results["continuous"] = {"columns": list(design.columns), "model": design.model}
-    result["diffusion"] = middle("diffusion")
+    result["diffusion"] = middle(DIFFUSION)
     if design.model == "OU":
-        optima = middle("optimum")
+        optima = middle(OPTIMUM)
         result["optimum"] = (
             dict(zip(design.regimes.names, optima, strict=True)) if design.regimes else optima[0]
         )
@@ -189,7 +190,7 @@ def _moments(component: "Continuous", outcome: Outcome) -> tuple[Floats, Floats]
 def _add_reconstruction(findings: Findings, component: "Continuous", outcome: Outcome) -> None:
     tree, columns, names = component.tree, component.design.columns, component.tree.node_names
     means, deviations = _moments(component, outcome)
-    cells = np.stack([means, means - _Z_95 * deviations, means + _Z_95 * deviations], axis=2)
+    cells = np.stack([means, means - QUANTILE * deviations, means + QUANTILE * deviations], axis=2)
 
     def rows(places: np.ndarray) -> Iterator[list[Any]]:
         for node, trait in places.tolist():

@@ -1,6 +1,7 @@
 """A tree as batches of independent steps for the Gaussian kernels."""
 
 import heapq
+from collections import defaultdict
 
 import numpy as np
 
@@ -21,15 +22,15 @@ def make_schedule(tree: Tree, painting: Painting | None, unit: float) -> tuple[S
     A polytomy becomes steps joined by zero lengths. A one-child node, or a change of regime along a branch,
     becomes a step whose other message is empty.
     """
-    num_tips, steps = tree.num_tips, list[tuple[_Branch, _Branch]]()
-    sources, waiting = list(range(tree.num_nodes)), [list[_Branch]() for _ in range(tree.num_nodes)]
+    num_tips, cells = tree.num_tips, list[float]()
+    sources, waiting = list(range(tree.num_nodes)), defaultdict[int, list[_Branch]](list)
 
     def join(first: _Branch, second: _Branch) -> int:
-        steps.append((first, second))
-        return num_tips + len(steps) - 1
+        cells.extend(first + second)
+        return num_tips + len(cells) // 8 - 1
 
     for node, parent in enumerate(tree.parent.tolist()):
-        if branches := waiting[node]:
+        if branches := waiting.pop(node, None):
             for index in range(0, 2 * len(branches) - 4, 2):
                 branches.append((join(branches[index], branches[index + 1]), 0, 0.0, 0))
             sources[node] = join(branches[-1], branches[-2] if len(branches) > 1 else _EMPTY)
@@ -41,10 +42,10 @@ def make_schedule(tree: Tree, painting: Painting | None, unit: float) -> tuple[S
             source = join((source, node, share / unit, regime), _EMPTY)
         waiting[parent].append((source, node, oldest[1] / unit, oldest[0]))
 
-    table = np.array(steps)
+    table = np.array(cells, float).reshape(-1, 2, 4)
     order, starts = _batches(table[:, :, 0].astype(np.int64) - num_tips)
-    renumber = np.append(np.arange(num_tips + len(steps)), -1)
-    renumber[num_tips + np.array(order)] = num_tips + np.arange(len(steps))
+    renumber = np.append(np.arange(num_tips + len(table)), -1)
+    renumber[num_tips + np.array(order)] = num_tips + np.arange(len(table))
     below, nodes, shares, regimes = np.ascontiguousarray(table[order].transpose(2, 0, 1))
     below, nodes, regimes = (array.astype(np.int64) for array in (below, nodes, regimes))
     return Schedule(np.array(starts), renumber[below], nodes, shares, regimes), renumber[sources]

@@ -208,9 +208,8 @@ def test_each_gauge_rises_with_its_number_and_has_its_gradient(form):
         score, gradients = gauges[name].score, gauges[name].score(draws[0])[1]
         ordered = sorted((score(values)[0], each[name]) for values, each in zip(draws, numbers, strict=True))
         assert np.diff(ordered, axis=0).min() >= 0
-        zeros = {key: 0 * value for key, value in draws[0].items()}
         ahead, behind = (score(coordinates.values(points[0] + h * direction))[0] for h in (1e-6, -1e-6))
-        slope = coordinates.pull_back(points[0], draws[0], zeros | gradients) @ direction
+        slope = coordinates.pull_back(points[0], draws[0], gradients) @ direction
         assert slope == pytest.approx((ahead - behind) / 2e-6, rel=1e-5, abs=1e-7)
 
 
