@@ -1,6 +1,7 @@
 """Named priors, in the form that the kernels take."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -14,9 +15,18 @@ _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 def log_density(prior: Prior, value: Floats) -> tuple[float, Floats]:
     """The log-density and its gradient. A prior that `lower` or `upper` cuts is not normalised again."""
-    kind, arguments = encode(prior, len(value))
-    gradient = np.zeros(len(value))
-    return kinds.add_prior(kind, 0, len(value), np.array(value, np.float64), arguments, gradient), gradient
+    return density_of(prior, len(value))(value)
+
+
+def density_of(prior: Prior | None, size: int) -> Callable[[Floats], tuple[float, Floats]]:
+    """As `log_density`, for repeated use."""
+    kind, arguments = encode(prior, size)
+
+    def density(value: Floats) -> tuple[float, Floats]:
+        gradient = np.zeros(size)
+        return kinds.add_prior(kind, 0, size, np.array(value, np.float64), arguments, gradient), gradient
+
+    return density
 
 
 def encode(prior: Prior | None, size: int) -> tuple[int, Floats]:

@@ -241,6 +241,11 @@ LEVEL = {
             "diffusion": [[3, -1], [-1, 0.6]],
         },
     ),
+    "real": (
+        200,
+        0.0,
+        {"model": "OU", "drift": [[-1, 0], [2, -5]], "optimum": [0, 0], "diffusion": [[1, 0.3], [0.3, 1]]},
+    ),
     "three": (
         150,
         0.1,
@@ -282,7 +287,7 @@ def assert_calibrated(label, truth, found):
 
 
 @pytest.mark.validate
-@pytest.mark.parametrize(("design", "count"), [("two", 100), ("quicker", 80), ("three", 50)])
+@pytest.mark.parametrize(("design", "count"), [("two", 100), ("quicker", 60), ("real", 30), ("three", 40)])
 def test_likelihood_intervals_are_calibrated_on_level_tips(design, count):
     found = {False: [], True: []}
     for tree, values, truth in level_data(design, count):
@@ -295,7 +300,7 @@ def test_likelihood_intervals_are_calibrated_on_level_tips(design, count):
 
 
 @pytest.mark.validate
-@pytest.mark.parametrize(("design", "count"), [("two", 60), ("quicker", 40), ("three", 40)])
+@pytest.mark.parametrize(("design", "count"), [("two", 60), ("quicker", 30), ("real", 30), ("three", 30)])
 def test_posterior_intervals_are_calibrated_on_level_tips(tmp_path, design, count):
     found = []
     for tree, values, truth in level_data(design, count):

@@ -14,10 +14,15 @@ from phyloq.models.continuous.scales import Scales
 from phyloq.models.coordinates import Coordinates
 from phyloq.models.covariance import Covariance
 from phyloq.models.parameters import Parameter
-from phyloq.models.priors import log_density
+from phyloq.models.priors import density_of
 from phyloq.models.transforms import Transform
 
-_SPEED = 5.0
+_COUPLING = 6.0
+"""The prior scale of the other traits' joint effect on one, for a tree of height 1.
+
+It leaves room for a cycle or two. Level tips say so little that a narrower prior would rule those out.
+"""
+_SPEED = 7.0
 """The scale of the angular frequencies that a jump proposes, for a tree of height 1."""
 
 
@@ -25,7 +30,8 @@ class General(Drift):
     def __init__(self, scales: Scales, labels: tuple[str, ...]) -> None:
         super().__init__(scales, scales.frame)
         self._unit, transform = scales.drift_unit, Stable(scales)
-        prior = Prior("student_t", {"degrees": 4.0, "location": 0.0, "scale": 3 * self._unit.ravel()})
+        widths = np.where(np.eye(self.size), 3.0, _COUPLING / np.sqrt(max(self.size - 1, 1)))
+        prior = Prior("student_t", {"degrees": 4.0, "location": 0.0, "scale": (widths * self._unit).ravel()})
         information = _InBlocks(scales).information
         self.parameters = [Parameter(DRIFT, transform, np.zeros(self.size**2), prior, labels, information)]
 
@@ -50,24 +56,27 @@ class General(Drift):
             axes = np.linalg.eigh(inverse @ diffusion @ inverse.T)[1]
         except np.linalg.LinAlgError:
             return []
-        jump = partial(self._jump, factor @ axes, axes.T @ inverse, rng)
-        kinds = ["reverse", "redraw", "redraw"] + ["reverse one"] * (self.size > 2)
-        return [partial(jump, kind) for kind in rng.permutation(kinds)]
+        frame, inverse, prior = factor @ axes, axes.T @ inverse, self.parameters[0].prior
+        log_prior = density_of(prior, self.size**2)
 
-    def _jump(
-        self, frame: Floats, inverse: Floats, rng: np.random.Generator, kind: str, values: Values
-    ) -> tuple[Values, float]:
-        old = inverse @ self.matrix(values) @ frame
-        new, log_ratio = old.T.copy() if kind == "reverse" else old.copy(), 0.0
-        if kind != "reverse":
-            i, j = rng.permutation(self.size)[:2]
-            new[i, j] = _SPEED * rng.standard_cauchy() if kind == "redraw" else -old[i, j]
-            new[j, i] = -new[i, j]
-            log_ratio = np.log((_SPEED**2 + new[i, j] ** 2) / (_SPEED**2 + old[i, j] ** 2))
-        proposed, prior = self.nearest(frame @ new @ inverse), self.parameters[0].prior
-        assert prior is not None
-        log_ratio += log_density(prior, proposed[DRIFT])[0] - log_density(prior, values[DRIFT])[0]
-        return proposed, log_ratio + _log_volume(np.linalg.eigvals(new)) - _log_volume(np.linalg.eigvals(old))
+        def log_weight(drift: Floats) -> float:
+            """The prior density of C and A, less the terms in C alone."""
+            return log_prior(self.nearest(drift)[DRIFT])[0] + _log_volume(np.linalg.eigvals(drift))
+
+        def jump(kind: str, values: Values) -> tuple[Values, float]:
+            drift = self.matrix(values)
+            old = inverse @ drift @ frame
+            new, log_ratio = old.T if kind == "reverse" else old.copy(), 0.0
+            if kind != "reverse":
+                i, j = rng.permutation(self.size)[:2]
+                new[i, j] = _SPEED * rng.standard_cauchy() if kind == "redraw" else -old[i, j]
+                new[j, i] = -new[i, j]
+                log_ratio = np.log((_SPEED**2 + new[i, j] ** 2) / (_SPEED**2 + old[i, j] ** 2))
+            proposed = frame @ new @ inverse
+            return self.nearest(proposed), log_ratio + log_weight(proposed) - log_weight(drift)
+
+        kinds = ["reverse", "redraw", "redraw", "redraw"] + ["reverse one"] * (self.size > 2)
+        return [partial(jump, kind) for kind in rng.permutation(kinds)]
 
 
 def _log_volume(roots: np.ndarray) -> float:

@@ -217,7 +217,8 @@ def test_each_gauge_rises_with_its_number_and_has_its_gradient(form):
 def test_jumps_of_a_general_drift_keep_its_prior(size):
     """With no likelihood, they must neither speed the drift up nor slow it down."""
     drift, rng = component_of(TREE, traits(TREE, size)).drift, np.random.default_rng(0)
-    matrices, changes = 3 * rng.standard_t(4, (6000, size, size)), []
+    widths = drift.parameters[0].prior.arguments["scale"].reshape(size, size) / drift.scales.drift_unit
+    matrices, changes = widths * rng.standard_t(4, (6000, size, size)), []
     for matrix in matrices[np.linalg.eigvals(matrices).real.max(axis=1) < 0][:600]:
         values = drift.nearest(matrix)
         for propose in drift.jumps(values, np.eye(size) + 1, rng):
