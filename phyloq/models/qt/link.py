@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from phyloq.core.arrays import Bools, Floats, Values
+from phyloq.models.confidence import DROP
 from phyloq.models.discrete.process import RATE
 from phyloq.models.qt.jumps import powers_of
 from phyloq.models.qt.phenotype import Phenotype, TraitChain
@@ -119,7 +120,7 @@ def _statistics(null: Null, alternative: Alternative, codes: Any) -> Floats:
 def _effect(null: Null, alternative: Alternative) -> dict[str, float]:
     """The best theta, with its 95% likelihood interval, and the share of the jumps that it comes to."""
     thetas, shares, table = _grid(null, alternative, null.observed, np.linspace(0, 1, 25) ** 1.5, 15)
-    margins = (table[:, :, 0] - table.max() + 1.92).clip(-1e3)
+    margins = (table[:, :, 0] - table.max() + DROP).clip(-1e3)
     # Besides the points inside the interval, those where it ends between one share and the next.
     crosses = (margins[:-1] > 0) != (margins[1:] > 0)
     steps = np.diff(thetas, axis=0)[crosses] / np.diff(margins, axis=0)[crosses]
