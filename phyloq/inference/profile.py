@@ -63,6 +63,7 @@ def push(
 
     nudge = np.cos(np.arange(size) ** 2)  # At the edge of a range, a coordinate may have no slope.
     z = z + 0.1 * nudge / np.linalg.norm(nudge)
+    negligible = tolerance * price / 10
     for wall in _WALLS:
         before = best.score
         try:
@@ -70,10 +71,8 @@ def push(
         except _OutOfRange:
             return best
         below = level - surface(curvature.point(z))[0]
-        if abs(below) < tolerance:
+        if abs(below) < tolerance or (below < -0.5 and best.score - before < negligible):
             break
-        if below < -0.5 and best.score - before < tolerance * price / 10:
-            return best
         price *= math.exp(np.clip(wall * below, -2, _STEEPEST))
         z = z if below < 0.5 else best.z
-    return best._replace(is_held=True)
+    return best._replace(is_held=not below < -0.5)

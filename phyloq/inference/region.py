@@ -168,9 +168,9 @@ class _Region:
         end, is_out_of_range = peak.push(gauge, sign, z)
         before = self._extremes[name, sign]
         self._note(peak.numbers(end), peak, end)
-        if self._extremes[name, sign] is not before or before.peak is peak:
-            reach = np.inf if is_out_of_range else self._extremes[name, sign].reach
-            self._extremes[name, sign] = _Extreme(reach)
+        after = self._extremes[name, sign]
+        if is_out_of_range or after is not before or before.peak is peak:
+            self._extremes[name, sign] = _Extreme(np.inf if is_out_of_range else after.reach)
 
     def _note(self, numbers: dict[str, float], peak: _Peak | None, z: Floats | None) -> None:
         for name, number in numbers.items():
