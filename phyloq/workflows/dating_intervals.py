@@ -8,9 +8,10 @@ import numpy as np
 from phyloq.core.arrays import Floats
 from phyloq.inference.maximum import maximise
 from phyloq.models.branches import FixedBranches
-from phyloq.models.clock.intervals import QUANTILE, clock_intervals, excess_interval
+from phyloq.models.clock.intervals import clock_intervals, excess_interval
 from phyloq.models.clock.provider import StrictClock
 from phyloq.models.clock.setup import DISPERSION, RATE
+from phyloq.models.confidence import QUANTILE
 from phyloq.models.model import Model
 from phyloq.search.dating.poisson import date_counts
 from phyloq.spec.clock import ClockPlan

@@ -12,8 +12,8 @@ from phyloq.core.calendar import Calendar
 from phyloq.models.clock.ages import age_limits
 from phyloq.models.clock.counts import Counts
 from phyloq.models.clock.regression import Regression
+from phyloq.models.confidence import QUANTILE
 
-QUANTILE = 1.959964
 WIDEST = 10.0
 """The log of the largest factor by which a rate that the data leave free is said to be uncertain."""
 
