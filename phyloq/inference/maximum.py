@@ -33,7 +33,8 @@ def maximise(
 
     def climb_from(changes: Values) -> None:
         values = model.start(best_so_far().values | changes if estimates else changes)
-        estimates.append(maximise_function(model.evaluate, model.parameters, values, tolerance))
+        estimate = maximise_function(model.evaluate, model.parameters, values, tolerance)
+        estimates.append(_past_kinks(model, estimate, tolerance))
 
     parts = [
         part for part in model.parts if start is None and not all(each.fixed for each in part.parameters)
@@ -60,6 +61,23 @@ def maximise(
         )
         at_bound = tuple(dict.fromkeys([*best.at_bound, *nearing]))
     return replace(best, at_bound=at_bound, num_evaluations=num_evaluations)
+
+
+def _past_kinks(model: Model, estimate: Estimate, tolerance: float) -> Estimate:
+    """Finish a climb that stalled on kinks: go on beside them, then freely, until that gains no more."""
+    for _ in range(MAX_RESTARTS):
+        if estimate.converged:
+            break
+        pairs = [(each, each.transform.beside_kinks(estimate.values[each.name])) for each in model.parameters]
+        if all(each.transform is piece for each, piece in pairs):
+            break
+        parameters = [replace(each, transform=piece) for each, piece in pairs]
+        beside = maximise_function(model.evaluate, parameters, estimate.values, tolerance)
+        free = maximise_function(model.evaluate, model.parameters, beside.values, tolerance)
+        is_peak = beside.converged and free.log_likelihood < beside.log_likelihood + tolerance
+        count = estimate.num_evaluations + beside.num_evaluations + free.num_evaluations
+        estimate = replace(free, converged=free.converged or is_peak, num_evaluations=count)
+    return estimate
 
 
 def maximise_function(

@@ -43,6 +43,10 @@ class Transform(ABC):
         """Coordinates to go on from, if x is stationary only because the map is flat there."""
         return None
 
+    def beside_kinks(self, value: Floats) -> "Transform":
+        """A map onto one side of each kink that this one has at the value, so that those become bounds."""
+        return self
+
     def at_bound(self, x: Floats) -> Bools:
         """For each element of the value, whether it is at the edge of its range."""
         return (x <= self.lower + 1e-6) | (x >= self.upper - 1e-6)

@@ -217,3 +217,20 @@ def test_influenza(shared_data):
     assert 1964 < estimate(result, "tree.root_date") < 1968
     assert covers(result, "tree.root_date", 1964.6)  # TreeTime's.
     assert result.tests["clock.temporal_signal"]["p_value"] < 0.01
+
+
+@pytest.mark.parametrize("bias_correction", [True, False])
+def test_a_maximum_with_an_ancestor_at_the_turn_of_its_tip_s_year_converges(tmp_path, bias_correction):
+    folder = Path(__file__).parents[2] / "data" / "outbreak"
+    with (folder / "traits.tsv").open() as stream:
+        rows = [f"{row['name']}\t{row['date'][:4]}\n" for row in csv.DictReader(stream, delimiter="\t")]
+    (tmp_path / "years.tsv").write_text("name\tdate\n" + "".join(rows))
+    model = {"sequence": {"model": "HKY"}, "clock": {"dates": "date", "bias_correction": bias_correction}}
+    result = phyloq.fit(
+        folder / "alignment.fasta",
+        tree=folder / "tree.nwk",
+        traits=tmp_path / "years.tsv",
+        model=model,
+        **QUIET,
+    )
+    assert result["converged"]

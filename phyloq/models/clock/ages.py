@@ -13,6 +13,8 @@ from phyloq.models.transforms import Transform
 
 FAR = 100.0
 """An undated tip may be this many tree heights later than the dated ones, which no fit comes near."""
+NEAR = 1e-6
+"""In tree heights."""
 
 
 def branch_durations(tree: Tree, ages: Floats) -> Floats:
@@ -96,6 +98,18 @@ class Ages(Transform):
         if self._open_root:
             shares.upper[-1] = np.inf
         return shares
+
+    def beside_kinks(self, value: Floats) -> Transform:
+        """A node's room stops growing with its parent's age when that passes the node's own bound."""
+        ages, nodes = self.all_ages(value), self.free[self._parent[self.free] >= 0]
+        nodes = nodes[np.abs(ages[self._parent[nodes]] - self._high[nodes]) < NEAR * np.ptp(ages)]
+        if not len(nodes):
+            return self
+        piece, low = copy(self), self._low.copy()
+        np.maximum.at(low, self._parent[nodes], self._high[nodes])
+        piece._low = np.minimum(kernels.subtree_maxima(self._parent, low), self._high)
+        piece._arrays = (self._parent, self.free, piece._low, self._high)
+        return piece
 
     def at_bound(self, x: Floats) -> Bools:
         return np.zeros(self.size, bool)
