@@ -164,9 +164,12 @@ def _inference(data: dict[str, Any]) -> Iterator[_Sentence]:
             [],
         )
     if intervals := data.get("intervals"):
-        source = (
-            "the profile likelihood" if intervals["method"] == "profile" else "the curvature at the maximum"
-        )
+        if intervals["method"] == "profile":
+            source = "the profile likelihood"
+        elif "drift" in data.get("continuous", {}):
+            source = "the curvature, or the profile likelihood where that fails, at each high peak"
+        else:
+            source = "the curvature at the maximum"
         yield f"95% intervals come from {source}.", []
     if "marginal_likelihood" in data:
         yield "The marginal likelihood was estimated by stepping-stone sampling.", ["stones"]

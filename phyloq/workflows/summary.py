@@ -92,6 +92,8 @@ def _parameter_blocks(parameters: Mapping[str, Entry]) -> list[list[str]]:
             grids.append(grid)
         elif len(cells) <= LONGEST_VECTOR:
             rows += [[name, *row] for name, row in cells.items()]
+        elif all(entry.get("fixed") for entry in entries.values()):
+            rows.append([f"{vector}[all {len(cells):,}]", *[""] * (len(rows[0]) - 2), "fixed"])
         else:
             largest = sorted(cells, key=lambda name: -abs(parameters[name]["estimate"] or 0))[:LARGEST_SHOWN]
             rows += [[name, *cells[name]] for name in largest]

@@ -47,3 +47,7 @@ def test_a_long_vector_shows_its_largest_elements_however_long_their_names():
 
 def test_an_interval_with_no_ends_says_so():
     assert "x 1 not identified" in lines({"x": {"estimate": 1, "lower": None, "upper": None}})
+
+
+def test_a_long_fixed_vector_takes_one_line():
+    assert "x[all 20] fixed" in lines({f"x[{n}]": {"estimate": n, "fixed": True} for n in range(20)})
