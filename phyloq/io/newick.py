@@ -19,6 +19,8 @@ from phyloq.io.text import find, place
 
 COMMENT = r"\[(?:[^\[\]]++|\[[^\[\]]*+\])*+\]"
 QUOTED = r"""'(?:[^'\n]++|'')*+'|"[^"\n]*+\""""
+UP_TO_END = re.compile(rf"""(?:[^;\['"]++|{COMMENT}|(?<!\w)(?:{QUOTED})|['"])*+(?=;)""")
+"""As far as a semicolon that is in no quote or comment."""
 _WORD = rf"""[^(),:;\[\]'"\n][^(),:;\[\]\n]*+|{QUOTED}"""
 _PADDING = rf"\s*+(?:{COMMENT}\s*+)*+"
 # One match for each node, with the groups of `_Nodes`. The last takes the rest of the text with it.
@@ -89,8 +91,11 @@ def parse_newick(text: str, source: str = "the tree") -> Tree:
 
 def parse_at(text: str, start: int, source: str, translate: Mapping[str, str] | None = None) -> ParsedTree:
     """Read the tree that begins at `start`."""
-    nodes = _Nodes.of(text[start : find(text, ";", start) + 1])
-    if nodes.marks[-1] != ";":  # That one was in a quote or a comment.
+    end = find(text, ";", start)
+    if any(text.find(mark, start, end) >= 0 for mark in "['\"") and (whole := UP_TO_END.match(text, start)):
+        end = whole.end()
+    nodes = _Nodes.of(text[start : end + 1])
+    if nodes.marks[-1] != ";":  # An apostrophe in a name can mislead that search.
         nodes = _Nodes.of(text[start:])
     is_inner = np.frombuffer("".join(["(", *nodes.marks[:-1]]).encode(), np.uint8) == ord(")")
     counts = {lead: re.sub(COMMENT, "", lead).count("(") for lead in set(nodes.leads)}

@@ -8,14 +8,13 @@ from typing import Any
 from phyloq.core.errors import InputError
 from phyloq.core.rooting import looks_unrooted
 from phyloq.core.tree import Tree
-from phyloq.io.newick import COMMENT, QUOTED, ParsedTree, format_newick, parse_at, quote, unquote
+from phyloq.io.newick import COMMENT, QUOTED, UP_TO_END, ParsedTree, format_newick, parse_at, quote, unquote
 from phyloq.io.text import find, place
 
 _NAME = re.compile(r"""\s*+([^\s;\['"]*+)\s*+""")
 _BRACKET = re.compile(r"[\[\]]")
 _QUOTED = re.compile(QUOTED)
 _WORD = re.compile(rf"{QUOTED}|[=,]|[^\s=,]+")
-_TREE = re.compile(rf"""(?:[^;\['"]++|{COMMENT}|(?<!\w)(?:{QUOTED}))*+(?=;)""")
 _PLAIN = re.compile(r"(?![0-9.eE]+$)[A-Za-z0-9_.]+")
 _TREE_NAME = re.compile(rf"(?:{QUOTED}|{COMMENT}|[^=(\[]++)*+=")
 
@@ -51,7 +50,7 @@ def commands(text: str, source: str) -> Iterator[Command]:
     while True:
         if not name and (word := _NAME.match(text, position)):
             name, position = word[1].lower(), word.end()
-            if name in ("tree", "utree") and (tree := _TREE.match(text, position)):
+            if name in ("tree", "utree") and (tree := UP_TO_END.match(text, position)):
                 position = tree.end()  # Its reader goes back to the text, so it need not be taken apart.
         ahead = {mark: at if at >= position else find(text, mark, position) for mark, at in ahead.items()}
         end = min(ahead.values())

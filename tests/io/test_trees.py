@@ -7,6 +7,7 @@ from phyloq.core.errors import InputError
 from phyloq.core.rooting import looks_unrooted, midpoint_root
 from phyloq.core.splits import clades
 from phyloq.core.tree import Tree
+from phyloq.io import newick
 from phyloq.io.newick import format_newick, format_simmap, parse_newick
 from phyloq.io.nexus import format_nexus
 from phyloq.io.trees import read_annotated_tree, read_simmap, read_tree, read_trees, require_lengths
@@ -69,6 +70,13 @@ def test_faults_are_located(save, content, message):
 
 def test_several_trees(save):
     assert [tree.names for tree in read_trees(save("(a,b);\n[&U](b,a);\n[end]"))] == [("a", "b"), ("b", "a")]
+
+
+def test_each_tree_is_parsed_from_its_own_text_alone(save, monkeypatch):
+    one, sizes, parse = "('otu;size=3;'[x;]:1,d'Ivoire:2);", [], newick._Nodes.of
+    monkeypatch.setattr(newick._Nodes, "of", lambda text: sizes.append(len(text)) or parse(text))
+    assert [tree.names for tree in read_trees(save(one * 3))] == [("otu;size=3;", "d'Ivoire")] * 3
+    assert sizes == [len(one)] * 3
 
 
 def test_what_looks_unrooted():
