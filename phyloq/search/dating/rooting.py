@@ -5,9 +5,11 @@ from functools import cache
 
 import numpy as np
 
-from phyloq.core.arrays import Floats
+from phyloq.core.arrays import Floats, Ints
 from phyloq.core.calendar import Calendar
 from phyloq.core.rooting import reroot
+from phyloq.core.tree import Tree
+from phyloq.kernels.clock.heights import subtree_maxima
 from phyloq.models.clock.counts import Counts
 from phyloq.models.clock.regression import Regression
 from phyloq.search.dating.poisson import Dating, date_counts
@@ -63,15 +65,34 @@ def best_root(counts: Counts, calendar: Calendar, rate: float | None, resolving:
 def temporal_signal(counts: Counts, calendar: Calendar) -> tuple[float, float]:
     """The share of the sum of squares that the dates explain, and its p-value when they are shuffled.
 
-    The root is chosen afresh for each shuffle, since choosing it can make a trend by itself.
+    The root is chosen afresh for each shuffle, since choosing it can make a trend by itself. A clade with one
+    date is shuffled as one, since its tips share the branch that sets them apart.
     """
     ages, variances = replace(calendar, calibrations=()).moments(counts.tree)
     variances[np.isfinite(variances)] = 0.0
     rng, tips = np.random.default_rng(0), np.flatnonzero(calendar.dated)
     without = Regression.of(counts, ages * 0, variances, 0.0, rooted=False).root_costs(0.0)[0].min()
-    explained = np.empty(PERMUTATIONS + 1)
+    explained, firsts = np.empty(PERMUTATIONS + 1), _first_of_same_date(counts.tree, ages, tips)
+    leaders, clade = np.unique(firsts, return_inverse=True)
     for index in range(len(explained)):
         cost = Regression.of(counts, ages, variances, 0.0, rooted=False).root_costs(None)[0].min()
         explained[index] = 1 - cost / without if without > 0 else 0.0
-        ages[tips] = rng.permutation(ages[tips])
+        ages[tips] = rng.permutation(ages[leaders])[clade]
     return float(max(explained[0], 0.0)), float(np.mean(explained >= explained[0] - 1e-12))
+
+
+def _first_of_same_date(tree: Tree, ages: Floats, tips: Ints) -> Ints:
+    """For each of these tips, the first in its largest clade of one date, wherever the root may be."""
+    firsts = tips.copy()
+    # Such a clade lacks the oldest tip or the youngest, so it shows whole with the root at one of them.
+    for far in tips[[ages[tips].argmin(), ages[tips].argmax()]]:
+        parent = reroot(tree, far).parent
+        signed = np.full((2, len(parent)), -np.inf)
+        signed[:, tips] = ages[tips], -ages[tips]
+        spans = subtree_maxima(parent, signed[0]) + subtree_maxima(parent, signed[1])
+        tops = np.arange(len(parent))
+        for node in np.flatnonzero(spans[parent[:-1]] == 0)[::-1]:
+            tops[node] = tops[parent[node]]
+        _, first, clade = np.unique(tops[tips], return_index=True, return_inverse=True)
+        firsts = np.minimum(firsts, tips[first][clade])
+    return firsts

@@ -7,9 +7,11 @@ from scipy import integrate
 
 from phyloq.core.calendar import Calendar
 from phyloq.core.errors import InputError
+from phyloq.core.random_trees import coalescent, named_tree
 from phyloq.core.rooting import unroot
 from phyloq.core.settings import Setting
 from phyloq.core.splits import clades
+from phyloq.io.newick import format_newick, parse_newick
 from phyloq.kernels.clock.polytomies import sweep
 from phyloq.models.clock.counts import Counts
 from phyloq.models.clock.tree_priors import Coalescent
@@ -113,6 +115,24 @@ def test_the_signal_test_tells_real_dates_from_shuffled_ones():
     assert temporal_signal(unrooted, calendar)[1] == 0.005
     shuffles = [np.random.default_rng(seed).permutation(calendar.oldest) for seed in range(1, 11)]
     assert 0.25 < np.mean([temporal_signal(unrooted, Calendar(ages, ages))[1] for ages in shuffles]) < 0.8
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_two_clades_with_one_date_each_show_no_signal(seed):
+    rng = np.random.default_rng(seed)
+    old, young = (named_tree(*coalescent(np.zeros(30), 1.0, rng)) for _ in range(2))
+    stems = 12 - 5 - old.depths().max(), 12 - young.depths().max()
+    old, young = format_newick(old).strip("; \n"), format_newick(young).strip("; \n").replace("t", "u")
+    tree = parse_newick(f"({old}:{stems[0]},{young}:{stems[1]});")
+    ages = np.array([5.0 * name.startswith("t") for name in tree.names])
+    counts = Counts(unroot(tree.with_lengths(rng.poisson(5 * tree.lengths) / 1000)), np.full(60, 1000.0))
+    assert temporal_signal(counts, Calendar(ages, ages))[1] > 0.2
+
+
+def test_whole_years_still_show_their_signal():
+    counts, calendar, _, _ = dated_counts(60, 5)
+    years = calendar.oldest.round()
+    assert temporal_signal(counts.on(unroot(counts.tree)), Calendar(years, years))[1] == 0.005
 
 
 def test_dates_that_run_backwards_are_refused():
