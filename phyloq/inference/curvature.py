@@ -32,11 +32,6 @@ class Bounds(NamedTuple):
     identified: bool = True
     """False if the data limit the number on neither side."""
 
-    def joined(self, other: "Bounds") -> "Bounds":
-        lower = None if self.lower is None or other.lower is None else min(self.lower, other.lower)
-        upper = None if self.upper is None or other.upper is None else max(self.upper, other.upper)
-        return Bounds(lower, upper, self.identified and other.identified)
-
 
 class Surface:
     """The log-likelihood and the reported numbers as functions of coordinates, those of interest first.

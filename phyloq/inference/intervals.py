@@ -30,17 +30,17 @@ def intervals(
 
     The numbers of a component that may have several peaks get room for those too, on the fitted tree.
     """
-    wide, tree = dict[str, Bounds](), model.fitted_tree(values)
+    rugged = [each for each in model.components if isinstance(each, Rugged) and each.margin]
     is_held = all(each.fixed or not each.transform.size for each in model.provider.parameters)
+    left_to_regions = {name for component in rugged if is_held for name in component.gauges()}
+    rest, tree = [name for name in names if name not in left_to_regions], model.fitted_tree(values)
     with np.errstate(all="ignore"):
-        for component in model.components:
-            if isinstance(component, Rugged) and component.margin:
-                alone = Model(FixedBranches(tree), [component if is_held else component.rebind(tree)])
-                own = alone.values | {each.name: values[each.name] for each in component.parameters}
-                wide |= region_intervals(alone, own, names, profile, done if is_held else lambda: None)
-        rest = [name for name in names if not (is_held and name in wide)]
         result = _round_one_peak(model, values, rest, profile, done) if rest else {}
-    return result | {name: bounds.joined(result.get(name, bounds)) for name, bounds in wide.items()}
+        for component in rugged:
+            alone = Model(FixedBranches(tree), [component if is_held else component.rebind(tree)])
+            own = {each.name: values[each.name] for each in component.parameters}
+            result |= region_intervals(alone, own, names, profile, result, done if is_held else lambda: None)
+    return result
 
 
 def _round_one_peak(
@@ -114,7 +114,7 @@ def _profile(curvature: Curvature, index: int, estimate: float) -> Bounds:
         return value, is_held and not _is_blocked(surface, x, gradient / (value - estimate))
 
     ends = [end(-1), end(1)]
-    size = max(abs(estimate), *(abs(value) for value, closed in ends if closed), 1e-300)
+    size = max(abs(estimate), unit, *(abs(value) for value, closed in ends if closed))
 
     def bound(value: float, closed: bool) -> float | None:
         if closed:

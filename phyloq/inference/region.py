@@ -29,14 +29,24 @@ _MOST_PEAKS, _MOST_CLIMBS = 8, 3
 
 
 def region_intervals(
-    model: Model, values: Values, names: Collection[str], profile: bool, done: Callable[[], None]
+    model: Model,
+    values: Values,
+    names: Collection[str],
+    profile: bool,
+    narrowest: dict[str, Bounds],
+    done: Callable[[], None],
 ) -> dict[str, Bounds]:
-    """For a model of one rugged component. Unless `profile`, a Laplace end stands where it proves right."""
+    """For a model of one rugged component. Unless `profile`, a Laplace end stands where it proves right.
+
+    The intervals also hold any that `narrowest` has.
+    """
     (component,) = model.components
     assert isinstance(component, Rugged)
     rivals = component.rivals(values, maximise)
     region = _Region(model, [Rival(values), *rivals], component.margin, not profile)
     gauges = {name: gauge for name, gauge in component.gauges().items() if name in names}
+    for name, (lower, upper, _) in narrowest.items():
+        region.extend({name: -np.inf if lower is None else lower}, {name: np.inf if upper is None else upper})
     distinct = {gauge: name for name, gauge in gauges.items()}
     if not profile and len(distinct) > MAX_PROFILES_FOR_LAPLACE:
         awkward = [name for gauge, name in distinct.items() if not region.is_gaussian(gauge)]

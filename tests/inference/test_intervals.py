@@ -56,6 +56,14 @@ def test_a_profile_frees_another_rate_that_was_estimated_at_zero():
     )
 
 
+def test_a_rate_at_zero_with_no_upper_limit_keeps_its_lower_one():
+    def likelihood(values):
+        return float(1 / (1 + values["rate"][0])), {"rate": -1 / (1 + values["rate"]) ** 2}
+
+    toy = Toy([Parameter("rate", SquareRoots(1, 1, 1e4), np.full(1, 1e-14))], likelihood)
+    assert intervals(toy.model, toy.model.values, ["rate"], True)["rate"][:2] == (0, None)
+
+
 def test_shares_are_profiled_over_the_others():
     counts = np.array([3.0, 10, 27])
     shares = Parameter("p", Simplex(3), np.full(3, 1 / 3), None, ("a", "b", "c"))
