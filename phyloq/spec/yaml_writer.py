@@ -1,9 +1,8 @@
 """A model's values as a spec that can be read back."""
 
-import json
+import io
 import os
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,6 @@ from phyloq.core.tree import Tree
 from phyloq.spec.model_spec import SECTIONS
 
 _ORDER = (*SECTIONS, "tree")
-_PLAIN = re.compile(r"(?!(?i:null|true|false|yes|no|on|off)$)[A-Za-z][\w+./-]*")
 
 
 def merge_sections(
@@ -32,32 +30,13 @@ def merge_sections(
 
 def format_spec(sections: Mapping[str, Any], folder: Path) -> str:
     """YAML for a file in this folder."""
-    return "".join(f"{line}\n" for line in _lines(plain(sections, folder), ""))
+    from ruamel.yaml import YAML
 
-
-def _lines(table: dict[str, Any], indent: str) -> Iterator[str]:
-    """A line for each key, and for each row of a matrix. A library would take longer than a small fit."""
-    for key, value in table.items():
-        lead = f"{indent}{_inline(key)}:"
-        if value and isinstance(value, dict):
-            yield from (lead, *_lines(value, indent + "  "))
-        elif isinstance(value, list) and any(isinstance(item, list | dict) for item in value):
-            yield from (lead, *(f"{indent}- {_inline(item)}" for item in value))
-        else:
-            yield f"{lead} {_inline(value)}"
-
-
-def _inline(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{_inline(key)}: {_inline(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return f"[{', '.join(map(_inline, value))}]"
-    if not isinstance(value, str):
-        return repr(value) if isinstance(value, float) else json.dumps(value)
-    if _PLAIN.fullmatch(value):
-        return value
-    escaped = (c if c.isprintable() and c not in '"\\' else f"\\U{ord(c):08x}" for c in value)
-    return f'"{"".join(escaped)}"'
+    yaml, stream = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.default_flow_style, yaml.width = None, 110
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.dump(plain(sections, folder), stream)
+    return stream.getvalue()
 
 
 def plain(value: Any, folder: Path) -> Any:
