@@ -23,13 +23,20 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
+@pytest.fixture(scope="module")
+def checkout(tmp_path_factory):
+    """One folder for all the pages, as a reader has, so that their prefixes must not clash."""
+    folder = tmp_path_factory.mktemp("checkout")
+    for name in ("data", "configs"):
+        (folder / name).symlink_to(ROOT / name)
+    return folder
+
+
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if EXAMPLE.search(p.read_text())], ids=lambda page: page.name
 )
-def test_the_examples_run(page, tmp_path):
-    """Each shell block in order, and then the Python blocks as one script, in a folder like the checkout."""
-    for name in ("data", "configs"):
-        (tmp_path / name).symlink_to(ROOT / name)
+def test_the_examples_run(page, checkout):
+    """Each shell block in order, and then the Python blocks as one script."""
     blocks = EXAMPLE.findall(page.read_text())
     commands = [["bash", "-euo", "pipefail", "-c", text] for language, text in blocks if language == "sh"]
     if script := "".join(text for language, text in blocks if language == "python"):
@@ -37,6 +44,6 @@ def test_the_examples_run(page, tmp_path):
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     for command in commands:
         done = subprocess.run(
-            command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=600
+            command, cwd=checkout, env=environment, capture_output=True, text=True, timeout=600
         )
         assert done.returncode == 0, f"{command[-1]}\n{done.stderr}"
