@@ -95,10 +95,22 @@ def _parameter_blocks(parameters: Mapping[str, Entry]) -> list[list[str]]:
         elif all(entry.get("fixed") for entry in entries.values()):
             rows.append([f"{vector}[all {len(cells):,}]", *[""] * (len(rows[0]) - 2), "fixed"])
         else:
-            largest = sorted(cells, key=lambda name: -abs(parameters[name]["estimate"] or 0))[:LARGEST_SHOWN]
+            largest = _largest(entries)
             rows += [[name, *cells[name]] for name in largest]
-            rows.append([f"  and {len(cells) - len(largest):,} smaller"] + [""] * (len(rows[0]) - 1))
+            rows.append([f"  and {len(cells) - len(largest):,} more"] + [""] * (len(rows[0]) - 1))
     return [_table(rows) if rows[1:] else [], *grids]
+
+
+def _largest(entries: Mapping[str, Entry]) -> list[str]:
+    """Without the mirror images that a symmetric matrix has."""
+    names: list[str] = []
+    for name in sorted(entries, key=lambda name: -abs(entries[name]["estimate"] or 0)):
+        mirror = re.sub(r"\[([^,]*),([^,]*)\]$", r"[\2,\1]", name)
+        if mirror not in names or entries[mirror]["estimate"] != entries[name]["estimate"]:
+            names.append(name)
+        if len(names) == LARGEST_SHOWN:
+            break
+    return names
 
 
 def _cells(name: str, entry: Entry, has_interval: bool, is_sampled: bool) -> tuple[str, ...]:
@@ -137,11 +149,15 @@ def _grid(vector: str, entries: Mapping[str, Entry]) -> list[str]:
 
 
 def _table(rows: Sequence[Sequence[str]]) -> list[str]:
-    """The first column is set left, and where it is too long it has a line to itself."""
+    """The first column is set left, and a name, or a vector's, that is too long has a line to itself."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     room = min(widths[0], WIDTH - sum(width + 2 for width in widths[1:] if width))
-    lines = []
+    lines, heading = [], ""
     for first, *others in rows:
+        vector, bracket, element = first.partition("[")
+        if (len(first) > room or vector == heading) and bracket and len(element) + 3 <= room:
+            lines += wrap(vector) if vector != heading else []
+            heading, first = vector, f"  [{element}"
         if len(first) > room:
             lines += wrap(first)
             first = ""

@@ -42,7 +42,7 @@ def test_a_long_vector_shows_its_largest_elements_however_long_their_names():
     shown = lines(
         rates(states, lambda n: {"estimate": n, "lower": None, "upper": 99, "ess": 400, "r_hat": 1})
     )
-    assert {"20 ? to 99 400 1.000", "and 12 smaller"} <= set(shown)
+    assert {"20 ? to 99 400 1.000", "and 12 more"} <= set(shown)
 
 
 def test_an_interval_with_no_ends_says_so():
@@ -51,3 +51,10 @@ def test_an_interval_with_no_ends_says_so():
 
 def test_a_long_fixed_vector_takes_one_line():
     assert "x[all 20] fixed" in lines({f"x[{n}]": {"estimate": n, "fixed": True} for n in range(20)})
+
+
+def test_a_symmetric_matrix_with_a_long_name_shows_the_name_and_each_pair_once():
+    name, entry = "m" * 70, {"lower": 0, "upper": 99}
+    shown = lines({f"{name}[{a},{b}]": entry | {"estimate": a * b} for a in range(4) for b in range(4)})
+    assert shown.count(name) == 1
+    assert "[2,3] 6 0 to 99" in shown and "[3,2] 6 0 to 99" not in shown
