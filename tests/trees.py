@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from phyloq.core.editing import reorder_tips
+from phyloq.core.splits import splits
 from phyloq.core.tree import Tree
 
 
@@ -45,3 +47,8 @@ def differences(function, x, step=1e-5):
     return np.array(
         [(function(x + move) - function(x - move)) / (2 * step) for move in step * np.eye(len(x))]
     )
+
+
+def robinson_foulds(first, second):
+    """The number of splits that only one of two unrooted trees has."""
+    return len(splits(first).keys() ^ splits(reorder_tips(second, first.names)).keys())

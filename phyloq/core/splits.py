@@ -5,7 +5,6 @@ from collections.abc import Iterable
 import numpy as np
 
 from phyloq.core.arrays import Ints
-from phyloq.core.editing import reorder_tips
 from phyloq.core.tree import Tree
 
 
@@ -39,8 +38,3 @@ def splits(tree: Tree) -> dict[int, int]:
     masks = clades(tree)
     sides = ((mask ^ masks[-1] if mask & 1 else mask, node) for node, mask in enumerate(masks))
     return {side: node for side, node in sides if 1 < side.bit_count() < tree.num_tips - 1}
-
-
-def robinson_foulds(first: Tree, second: Tree) -> int:
-    """The number of splits that only one of two unrooted trees has."""
-    return len(splits(first).keys() ^ splits(reorder_tips(second, first.names)).keys())

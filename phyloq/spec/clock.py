@@ -13,7 +13,7 @@ from phyloq.core.settings import Setting
 from phyloq.core.tree import Tree
 from phyloq.models.clock.setup import Setup, Start
 from phyloq.spec.calibrations import CalibrationSpec, read_calibration
-from phyloq.spec.model_spec import TRAIT_SECTIONS, ModelSpec
+from phyloq.spec.model_spec import TRAIT_SECTIONS, ModelSpec, with_numbers
 from phyloq.spec.place import Domain, Place
 from phyloq.spec.section import Given, Inputs, Plan, Section, SimulatedBranches, Struct, doc
 
@@ -89,7 +89,7 @@ class Spec(Section):
             setup = _for_simulation(setup, place, inputs.simulation.defaults)
             if spec.tree.prior is not None:
                 setup = replace(
-                    setup, written={**setup.written, "tree": {"prior": _with_numbers(spec.tree.prior)}}
+                    setup, written={**setup.written, "tree": {"prior": with_numbers(spec.tree.prior)}}
                 )
         else:
             _check_rate(setup, place["rate"])
@@ -100,7 +100,7 @@ class Spec(Section):
         """The keys that were written, other than the parameters, as they are to be written again."""
         options = {key: getattr(self, key) for key in ("model", *raw) if key not in ("rate", "dispersion")}
         if isinstance(self.calibrations, list):
-            options["calibrations"] = _with_numbers(self.calibrations)
+            options["calibrations"] = with_numbers(self.calibrations, but="mrca")
         return options
 
     def _calendar(self, place: Place, inputs: Inputs) -> Calendar:
@@ -145,18 +145,6 @@ class Spec(Section):
         serial = self.dates is not None
         with place.blamed():
             return draw_tree(model, values, options.taxa, serial, options.sampling_span, rng)
-
-
-def _with_numbers(given: Given) -> Any:
-    """A raw value with its numbers no longer as text. Tips' names stay text."""
-    if isinstance(given, dict):
-        return {key: item if key == "mrca" else _with_numbers(item) for key, item in given.items()}
-    if isinstance(given, list):
-        return [_with_numbers(item) for item in given]
-    try:
-        return float(given)
-    except (TypeError, ValueError):
-        return given
 
 
 def _read_tree_prior(spec: ModelSpec) -> tuple[str, Mapping[str, Setting]]:

@@ -116,7 +116,7 @@ class ModelSpec:
     def meaning(self) -> dict[str, Any]:
         """Plain data for each key but `mcmc`, which is equal for specs that differ only in spelling."""
         sections = {name: section.canonical(self.place[name]) for name, section in self.sections.items()}
-        return _with_numbers(msgspec.to_builtins(sections | {"tree": self.tree, "method": self.method}))
+        return with_numbers(msgspec.to_builtins(sections | {"tree": self.tree, "method": self.method}))
 
     def plan(self, inputs: Inputs) -> dict[str, Plan]:
         """A plan for each section that no other wraps."""
@@ -169,12 +169,12 @@ def specs_from_string(
     )
 
 
-def _with_numbers(value: Any) -> Any:
-    """0.001 and 1e-3 are one number, but 01 may be a state."""
+def with_numbers(value: Any, but: str | None = None) -> Any:
+    """A raw value with numbers in place of their text, except under the key `but`. 01 may be a state."""
     if isinstance(value, dict):
-        return {key: _with_numbers(item) for key, item in value.items()}
+        return {key: item if key == but else with_numbers(item, but) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_with_numbers(item) for item in value]
+        return [with_numbers(item, but) for item in value]
     is_number = isinstance(value, str) and PLAIN_NUMBER.fullmatch(value) and not re.match(r"0\d", value)
     return float(value) if is_number else value
 

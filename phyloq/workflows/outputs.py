@@ -114,7 +114,7 @@ class Outputs:
             self.refuse_input(suffix)
         in_the_way = [s for s in suffixes if s not in owned and s != "log" and _has_content(self.path(s))]
         # A pipeline deletes a run's result to have it made again, and then only the log says whose they are.
-        if in_the_way and not ("log" in suffixes and _starts_with(self.path("log"), b"  phyloq ")):
+        if in_the_way and not ("log" in suffixes and _has_near_start(self.path("log"), b"  phyloq ")):
             raise InputError(
                 f"{self.path(in_the_way[0])} exists, and is not from this run. Choose another --prefix, or "
                 f"give --redo to move it to {self.path('old')}/."
@@ -131,7 +131,7 @@ class Outputs:
         pages = {
             f"{name}.html".lstrip(".") for stem in stems for name in (stem, re.sub(r"\.?true$", "", stem))
         }
-        return [page for page in pages if _starts_with(self.path(page), b'"generator" content="phyloq"')]
+        return [page for page in pages if _has_near_start(self.path(page), b'"generator" content="phyloq"')]
 
     def refuse_input(self, suffix: str) -> None:
         path = self.path(suffix)
@@ -201,8 +201,7 @@ def _has_content(path: Path) -> bool:
     return path.exists() and path.stat().st_size > 0
 
 
-def _starts_with(path: Path, sign: bytes) -> bool:
-    """Whether the file has this near its start."""
+def _has_near_start(path: Path, sign: bytes) -> bool:
     with suppress(OSError), path.open("rb") as stream:
         return sign in stream.read(250)
     return False

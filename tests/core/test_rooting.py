@@ -6,9 +6,9 @@ import pytest
 from phyloq.core.editing import collapse, prune, reorder_tips, resolve, suppress_unary
 from phyloq.core.errors import InputError
 from phyloq.core.rooting import midpoint_root, outgroup_root, reroot, unroot
-from phyloq.core.splits import clades, mrca, robinson_foulds, splits
+from phyloq.core.splits import clades, mrca, splits
 from phyloq.io.newick import format_newick, parse_newick
-from tests.trees import AWKWARD_TREES
+from tests.trees import AWKWARD_TREES, robinson_foulds
 
 every_tree = pytest.mark.parametrize("tree", AWKWARD_TREES.values(), ids=AWKWARD_TREES)
 

@@ -4,7 +4,7 @@ import pytest
 import phyloq
 from phyloq.core.alignment import DNA, Alignment
 from phyloq.core.editing import reorder_tips
-from phyloq.core.splits import mrca, robinson_foulds, splits
+from phyloq.core.splits import mrca, splits
 from phyloq.io.newick import format_newick, parse_newick
 from phyloq.search.model_choice import is_nested
 from phyloq.search.strategy import DEFAULT, Searcher
@@ -12,7 +12,7 @@ from phyloq.search.topology import Topology
 from phyloq.spec.model_string import read_model
 from phyloq.spec.place import Place
 from tests.search.problems import TRUE, evolved, problem_for, write_fasta
-from tests.trees import random_tree
+from tests.trees import random_tree, robinson_foulds
 
 TREE = random_tree(25, 5, mean_length=0.05)
 

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from phyloq.core.alignment import DNA, PROTEIN
-from phyloq.core.splits import robinson_foulds
 from phyloq.kernels.search.regrafting import Effort
 from phyloq.search.support import interchanges
 from phyloq.search.topology import Topology
@@ -10,7 +9,7 @@ from phyloq.search.workbench import Workbench
 from tests.models.sequence import twin
 from tests.models.sequence.test_likelihood import PARTITIONED
 from tests.search.problems import TRUE, evolved, problem_for
-from tests.trees import random_tree
+from tests.trees import random_tree, robinson_foulds
 
 
 def prepared(section, tree, alignment, dtype=np.float32):
